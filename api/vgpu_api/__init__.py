@@ -1,0 +1,1 @@
+"""What the operator, the agent and the commands say to each other and to Kubernetes."""

@@ -1,0 +1,209 @@
+"""A thin client for the API server: every call has a timeout, and every failure raises."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from typing import Any, Generic, TypeVar
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio import client
+
+from vgpu_api import tasks
+from vgpu_api.errors import SetupError
+from vgpu_api.kubeconfig import Target
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Params = dict[str, Any]
+
+TIMEOUT_S = 15.0
+_PAGE_SIZE = 500
+_POOL_SIZE = 256
+
+
+class KubeError(Exception):
+    """`status` is the HTTP status, or 0 where no answer came."""
+
+    def __init__(self, status: int, message: str, retry_after_s: float = 0) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry_after_s = retry_after_s
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the request certainly had no effect."""
+        return 400 <= self.status < 500 and self.status != 408
+
+    @property
+    def may_pass(self) -> bool:
+        """Whether the same request could succeed later."""
+        return not self.is_refusal or self.status in (401, 429)
+
+
+class _ListMetadata(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct, Generic[T]):
+    metadata: _ListMetadata
+    items: list[T] | None = None
+
+
+class Kube:
+    def __init__(self, target: Target, settings: client.Configuration, namespace: str) -> None:
+        settings.connection_pool_maxsize = _POOL_SIZE
+        self.target = target
+        self.namespace = namespace
+        self.server = str(settings.host)
+        self._settings = settings
+        self._rest = client.rest.RESTClientObject(settings)
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def connect(cls, target: Target | None = None) -> AsyncIterator["Kube"]:
+        target = target or Target()
+        kube = cls(target, *await target.load())
+        try:
+            yield kube
+        finally:
+            await kube._rest.close()
+
+    async def get(self, path: str, kind: type[T], params: Params | None = None) -> T:
+        return msgspec.json.decode(await self.request("GET", path, params=params), type=kind)
+
+    async def find(self, path: str, kind: type[T]) -> T | None:
+        try:
+            return await self.get(path, kind)
+        except KubeError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    async def pages(
+        self, path: str, kind: type[T], params: Params | None = None
+    ) -> AsyncIterator[Page[T]]:
+        query = {**(params or {}), "limit": _PAGE_SIZE}
+        while True:
+            page = await self.get(path, _page_of(kind), query)
+            yield page
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+    async def list(self, path: str, kind: type[T], params: Params | None = None) -> list[T]:
+        return [item async for page in self.pages(path, kind, params) for item in page.items or ()]
+
+    async def post(self, path: str, body: object) -> bytes:
+        return await self.request("POST", path, body)
+
+    async def patch(self, path: str, body: object, style: str = "merge") -> bytes:
+        return await self.request("PATCH", path, body, f"application/{style}-patch+json")
+
+    async def apply(self, path: str, body: object, manager: str) -> bytes:
+        params = {"fieldManager": manager, "force": "true"}
+        return await self.request("PATCH", path, body, "application/apply-patch+yaml", params)
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        content_type: str = "application/json",
+        params: Params | None = None,
+        timeout_s: float = TIMEOUT_S,
+    ) -> bytes:
+        timeout = aiohttp.ClientTimeout(total=timeout_s)
+        async with self._open(method, path, body, content_type, params, timeout) as response:
+            return await response.read()
+
+    async def lines(self, path: str, params: Params, *, silence_s: float) -> AsyncGenerator[bytes]:
+        timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=silence_s)
+        async with self._open("GET", path, None, "application/json", params, timeout) as response:
+            async for line in response.content:
+                yield line
+
+    def session(self) -> aiohttp.ClientSession:
+        """For a library that makes its own requests, with our credentials and connections."""
+
+        async def sign(
+            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+        ) -> aiohttp.ClientResponse:
+            request.headers.update(await self._identity())
+            request.server_hostname = self._settings.tls_server_name
+            response = await send(request)
+            await self._renew_if_expired(response)
+            return response
+
+        return aiohttp.ClientSession(
+            connector=self._rest.pool_manager.connector,
+            connector_owner=False,
+            proxy=self._settings.proxy,
+            middlewares=[sign],
+        )
+
+    async def _identity(self) -> dict[str, str]:
+        token = await self._settings.get_api_key_with_prefix("BearerToken")
+        return {"User-Agent": "vgpu"} | ({"Authorization": token} if token else {})
+
+    async def _renew_if_expired(self, response: aiohttp.ClientResponse) -> None:
+        """A token from a kubeconfig's credential plugin expires."""
+        if response.status == 401:
+            await asyncio.sleep(1)  # Callers retry at once, and the new token may be no better.
+            with contextlib.suppress(SetupError):
+                self._settings, _ = await self.target.load()
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        content_type: str,
+        params: Params | None,
+        timeout: aiohttp.ClientTimeout,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {"Content-Type": content_type, **await self._identity()}
+        try:
+            response: aiohttp.ClientResponse = await self._rest.request(
+                method,
+                self.server + path,
+                query_params=params,
+                headers=headers,
+                body=body,
+                _preload_content=False,
+                _request_timeout=timeout,
+            )
+            async with response:
+                await self._renew_if_expired(response)
+                if response.status >= 400:
+                    raise await _error_of(response)
+                yield response
+        except (aiohttp.ClientError, OSError) as error:
+            raise KubeError(0, f"no answer from {self.server}: {str(error) or 'timeout'}") from None
+
+
+async def persist(call: Callable[[], Awaitable[T]], what: str) -> T:
+    """Calls until the API server takes it."""
+    pauses = tasks.backoff()
+    while True:
+        try:
+            return await call()
+        except KubeError as error:
+            log.warning("cannot %s, and will try again: %s", what, error)
+            await asyncio.sleep(max(next(pauses), error.retry_after_s))
+
+
+def _page_of(kind: Any) -> type[Page[Any]]:
+    return Page[kind]
+
+
+async def _error_of(response: aiohttp.ClientResponse) -> KubeError:
+    text = await response.text(errors="replace")
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        text = msgspec.json.decode(text)["message"]
+    retry_after = response.headers.get("Retry-After", "")
+    return KubeError(response.status, text.strip(), int(retry_after.isdecimal() and retry_after))

@@ -1,0 +1,30 @@
+"""The public names: resources, pod keys and container variables."""
+
+GROUP = "vgpu.io"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+PREFIX = f"{GROUP}/"
+SCHEDULER = "vgpu"
+
+GPU = "vgpu.io/gpu"
+MEMORY = "vgpu.io/memory"
+MEMORY_PERCENT = "vgpu.io/memory-percent"
+CORES = "vgpu.io/cores"
+RESOURCES = (GPU, MEMORY, MEMORY_PERCENT, CORES)
+
+SLICES = "vgpu.io/slices"
+MODELS = "vgpu.io/models"
+NOT_MODELS = "vgpu.io/not-models"
+GPUS = "vgpu.io/gpus"
+NOT_GPUS = "vgpu.io/not-gpus"
+PLACEMENT = "vgpu.io/placement"
+TOPOLOGY = "vgpu.io/topology"
+ISOLATION = "vgpu.io/isolation"
+QUEUE = "vgpu.io/queue"
+GANG = "vgpu.io/gang"
+GANG_MIN = "vgpu.io/gang-min"
+
+ENV_GPUS = "VGPU_GPUS"
+ENV_MEMORY_MIB = "VGPU_MEMORY_MIB"
+ENV_CORES = "VGPU_CORES"
+ENV_VISIBLE_DEVICES = "NVIDIA_VISIBLE_DEVICES"

@@ -1,0 +1,178 @@
+"""The fields of a Pod that decide where it can run."""
+
+from typing import Any
+
+import msgspec
+
+from vgpu_api.objects import Condition, Model, Object, Quantities, Taint
+from vgpu_api.selectors import LabelSelector, NodeSelector, NodeTerm
+
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+class Resources(Model, frozen=True):
+    requests: Quantities = {}
+    limits: Quantities = {}
+
+
+class Port(Model, frozen=True):
+    container_port: int = 0
+    host_port: int = 0
+    host_ip: str = msgspec.field(default="", name="hostIP")
+    protocol: str = "TCP"
+
+
+class Container(Model, frozen=True):
+    name: str
+    resources: Resources = msgspec.field(default_factory=Resources)
+    restart_policy: str = ""
+    ports: tuple[Port, ...] = ()
+
+    @property
+    def requests(self) -> Quantities:
+        """A limit without a request is also the request."""
+        return self.resources.limits | self.resources.requests
+
+
+class Toleration(Model, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+class PreferredNodeTerm(Model, frozen=True):
+    weight: int
+    preference: NodeTerm
+
+
+class NodeAffinity(Model, frozen=True):
+    required: NodeSelector | None = msgspec.field(default=None, name=_REQUIRED)
+    preferred: tuple[PreferredNodeTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
+
+
+class PodTerm(Model, frozen=True):
+    topology_key: str
+    label_selector: LabelSelector | None = None
+    namespaces: tuple[str, ...] = ()
+    namespace_selector: LabelSelector | None = None
+
+
+class PreferredPodTerm(Model, frozen=True):
+    weight: int
+    pod_affinity_term: PodTerm
+
+
+class PodAffinity(Model, frozen=True):
+    required: tuple[PodTerm, ...] = msgspec.field(default=(), name=_REQUIRED)
+    preferred: tuple[PreferredPodTerm, ...] = msgspec.field(default=(), name=_PREFERRED)
+
+
+class Affinity(Model, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Model, frozen=True):
+    max_skew: int
+    topology_key: str
+    when_unsatisfiable: str
+    label_selector: LabelSelector | None = None
+    match_label_keys: tuple[str, ...] = ()
+    min_domains: int = 1
+    node_affinity_policy: str = "Honor"
+    node_taints_policy: str = "Ignore"
+
+
+class PodSpec(Model, frozen=True):
+    node_name: str = ""
+    scheduler_name: str = ""
+    priority: int = 0
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    resources: Resources | None = None
+    overhead: Quantities = {}
+    node_selector: dict[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+    affinity: Affinity = Affinity()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    volumes: tuple[dict[str, Any], ...] = ()
+    scheduling_gates: tuple[Any, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+    workload_ref: Any = None
+    scheduling_group: Any = None
+
+    @property
+    def lasting_containers(self) -> list[Container]:
+        """Sidecars and app containers: those that run for the pod's life."""
+        sidecars = [each for each in self.init_containers if each.restart_policy == "Always"]
+        return [*sidecars, *self.containers]
+
+    @property
+    def phases(self) -> list[list[Container]]:
+        """The sets of containers that run together.
+
+        The lasting ones come first, then each init container with the sidecars started before it.
+        """
+        phases = [self.lasting_containers]
+        sidecars: list[Container] = []
+        for container in self.init_containers:
+            if container.restart_policy == "Always":
+                sidecars.append(container)
+            else:
+                phases.append([*sidecars, container])
+        return phases
+
+
+class ContainerState(Model, frozen=True):
+    running: Model | None = None
+
+
+class ContainerStatus(Model, frozen=True):
+    name: str
+    container_id: str = msgspec.field(default="", name="containerID")
+    state: ContainerState = ContainerState()
+    resources: Resources | None = None
+    allocated_resources: Quantities = {}
+
+
+class PodStatus(Model, frozen=True):
+    phase: str = ""
+    start_time: str | None = None
+    conditions: tuple[Condition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    @property
+    def containers(self) -> tuple[ContainerStatus, ...]:
+        return (
+            self.init_container_statuses
+            + self.container_statuses
+            + self.ephemeral_container_statuses
+        )
+
+    def condition(self, kind: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == kind), None)
+
+
+class Pod(Object, frozen=True):
+    spec: PodSpec = msgspec.field(default_factory=PodSpec)
+    status: PodStatus = PodStatus()
+
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+
+# A field selector. A pod that finishes leaves a watch on it as if deleted.
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"

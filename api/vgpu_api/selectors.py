@@ -1,0 +1,61 @@
+"""Label selectors and node selectors."""
+
+import re
+from collections.abc import Mapping
+
+from vgpu_api.objects import Model
+
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Model, frozen=True):
+    key: str
+    operator: str
+    values: tuple[str, ...] = ()
+
+    def accepts(self, value: str | None) -> bool:
+        """`value` is None where the label is absent."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+            case "Gt" | "Lt" if value is not None and len(self.values) == 1:
+                if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
+                    return False
+                excess = int(value) - int(self.values[0])
+                return excess > 0 if self.operator == "Gt" else excess < 0
+        return False
+
+
+Requirements = tuple[Requirement, ...]
+
+
+class LabelSelector(Model, frozen=True):
+    match_labels: dict[str, str] = {}
+    match_expressions: Requirements = ()
+
+    @property
+    def requirements(self) -> Requirements:
+        return equal_to(self.match_labels) + self.match_expressions
+
+
+class NodeTerm(Model, frozen=True):
+    match_expressions: Requirements = ()
+    match_fields: Requirements = ()
+
+
+class NodeSelector(Model, frozen=True):
+    node_selector_terms: tuple[NodeTerm, ...] | None = None
+
+
+def equal_to(labels: Mapping[str, str]) -> Requirements:
+    return tuple(Requirement(key, "In", (value,)) for key, value in sorted(labels.items()))
+
+
+def matches(requirements: Requirements, labels: Mapping[str, str]) -> bool:
+    return all(requirement.accepts(labels.get(requirement.key)) for requirement in requirements)

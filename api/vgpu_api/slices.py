@@ -1,0 +1,106 @@
+"""The `vgpu.io/slices` annotation, and the load that slices put on GPUs."""
+
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+
+from vgpu_api import names
+from vgpu_api.asks import MAX_GPUS, MAX_MEMORY_MIB
+from vgpu_api.errors import InvalidError
+from vgpu_api.pods import Pod, PodSpec
+
+
+class Slice(msgspec.Struct, frozen=True, gc=False):
+    gpu: str
+    memory_mib: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMORY_MIB)] = msgspec.field(
+        name="memoryMiB"
+    )
+    cores: Annotated[int, msgspec.Meta(ge=0, le=100)] = 0
+
+
+Slices = Mapping[str, tuple[Slice, ...]]
+"""By container name."""
+
+Phases = tuple[tuple[str, ...], ...]
+"""The names of containers that run together, as in `PodSpec.phases`."""
+
+
+class _Annotation(msgspec.Struct, gc=False):
+    v: Literal[1]
+    uid: str
+    containers: Mapping[str, Annotated[tuple[Slice, ...], msgspec.Meta(max_length=MAX_GPUS)]]
+
+
+class Load(NamedTuple):
+    """What is taken of one GPU."""
+
+    memory_mib: int = 0
+    cores: int = 0
+    slots: int = 0
+
+    def plus(self, other: "Load", sign: int = 1) -> "Load":
+        return Load(
+            self.memory_mib + sign * other.memory_mib,
+            self.cores + sign * other.cores,
+            self.slots + sign * other.slots,
+        )
+
+
+IDLE = Load()
+
+
+def encode(uid: str, slices: Slices) -> str:
+    return msgspec.json.encode(_Annotation(1, uid, slices)).decode()
+
+
+def of_pod(pod: Pod) -> Slices:
+    """Empty where the pod has no annotation."""
+    text = pod.metadata.annotations.get(names.SLICES)
+    if text is None:
+        return {}
+    try:
+        annotation = msgspec.json.decode(text, type=_Annotation)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise _invalid(f"is malformed ({error})") from None
+    if annotation.uid != pod.metadata.uid:
+        raise _invalid("was copied from another pod")
+    containers = {each.name for each in pod.spec.init_containers + pod.spec.containers}
+    if not containers.issuperset(annotation.containers):
+        raise _invalid("names a container that the pod does not have")
+    return annotation.containers
+
+
+def _invalid(problem: str) -> InvalidError:
+    return InvalidError(
+        f"annotation {names.SLICES} {problem}; only the operator writes it, so recreate the pod "
+        f"with schedulerName: {names.SCHEDULER} and without the annotation"
+    )
+
+
+def phases_of(spec: PodSpec) -> Phases:
+    return tuple(tuple(container.name for container in phase) for phase in spec.phases)
+
+
+def peak_loads(slices: Slices, phases: Phases) -> dict[str, Load]:
+    """By GPU, the most that the pod takes in any of its phases."""
+    peak: dict[str, Load] = {}
+    for phase in phases:
+        for gpu, load in loads(each for name in phase for each in slices.get(name, ())).items():
+            peak[gpu] = Load(*map(max, peak[gpu], load)) if gpu in peak else load
+    return peak
+
+
+def loads(slices: Iterable[Slice]) -> dict[str, Load]:
+    total: dict[str, Load] = {}
+    for each in slices:
+        total[each.gpu] = total.get(each.gpu, IDLE).plus(Load(each.memory_mib, each.cores, 1))
+    return total
+
+
+def describe(slices: Slices) -> str:
+    return "; ".join(
+        f"{container}: "
+        + ", ".join(f"{each.gpu} ({each.memory_mib} MiB, {each.cores}% compute)" for each in held)
+        for container, held in slices.items()
+    )

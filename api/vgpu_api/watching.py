@@ -1,0 +1,169 @@
+"""List-and-watch that also reports the deletions that it missed."""
+
+import asyncio
+import contextlib
+import logging
+import operator
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from vgpu_api import tasks
+from vgpu_api.kube import Kube, KubeError, persist
+from vgpu_api.objects import Object
+
+T = TypeVar("T", bound=Object)
+
+log = logging.getLogger(__name__)
+
+BY_NAME: Callable[[Object], str] = operator.attrgetter("key")
+BY_UID: Callable[[Object], str] = operator.attrgetter("metadata.uid")
+
+# The server ends a watch after this long, so a longer silence means a dead connection.
+_WATCH_S = 50
+
+
+class _Event(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+_EVENTS = msgspec.json.Decoder(_Event)
+
+
+class Watch(Generic[T]):
+    """Calls `on_change` with each new state of an object, and `on_gone` with its key at the end."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        path: str,
+        kind: type[T],
+        *,
+        on_change: Callable[[T], object],
+        on_gone: Callable[[str], object],
+        fields: str = "",
+        key: Callable[[Object], str] = BY_NAME,
+    ) -> None:
+        self.synced = asyncio.Event()
+        self._kube = kube
+        self._path = path
+        self._decoder = msgspec.json.Decoder(kind)
+        self._on_change = on_change
+        self._on_gone = on_gone
+        self._params = {"fieldSelector": fields} if fields else {}
+        self._key = key
+        self._known: set[str] = set()
+        self._version = ""
+        self._outdated = asyncio.Event()
+        self._next_listing = asyncio.Event()
+
+    async def run(self) -> None:
+        while True:
+            self._outdated.clear()
+            listing, self._next_listing = self._next_listing, asyncio.Event()
+            await persist(self.load, f"list {self._path}")
+            listing.set()
+            self.synced.set()
+            await tasks.race(self._watch(), self._outdated.wait())
+
+    async def refresh(self) -> None:
+        """Returns once everything that happened before this call has been reported."""
+        self._outdated.set()
+        await self._next_listing.wait()
+
+    def expect(self, key: str) -> None:
+        """Declares that an object exists, so that its end is reported even if it is never seen."""
+        self._known.add(key)
+
+    async def load(self) -> None:
+        """Lists once. Not for use while `run` runs."""
+        missing = set(self._known)
+        async for page in self._kube.pages(self._path, msgspec.Raw, self._params):
+            self._version = page.metadata.resource_version
+            missing -= {self._changed(item) for item in page.items or ()}
+        for key in missing:
+            self._gone(key)
+
+    async def _watch(self) -> None:
+        """Returns when only a new listing can catch up."""
+        pauses = tasks.backoff(longest_s=2)
+        while True:
+            try:
+                if not await self._read_stream():
+                    return
+                pauses = tasks.backoff(longest_s=2)
+                await asyncio.sleep(next(pauses))
+            except KubeError as error:
+                log.debug("watch of %s broke: %s", self._path, error)
+                await asyncio.sleep(max(next(pauses), error.retry_after_s))
+                if error.status not in (0, 429):
+                    return
+
+    async def _read_stream(self) -> bool:
+        """Whether the watch can be resumed."""
+        params = self._params | {
+            "watch": "true",
+            "allowWatchBookmarks": "true",
+            "resourceVersion": self._version,
+            "timeoutSeconds": str(_WATCH_S),
+        }
+        stream = self._kube.lines(self._path, params, silence_s=_WATCH_S + 10)
+        async with contextlib.aclosing(stream):
+            async for line in stream:
+                if not line.endswith(b"\n"):
+                    break  # Cut short. The resumed watch sends it again.
+                event = _EVENTS.decode(line)
+                if event.type == "ERROR":
+                    return False
+                header = msgspec.json.decode(event.object, type=Object)
+                if event.type == "DELETED":
+                    self._gone(self._key(header))
+                elif event.type != "BOOKMARK":
+                    self._changed(event.object)
+                self._version = header.metadata.resource_version
+        return True
+
+    def _changed(self, raw: msgspec.Raw) -> str:
+        try:
+            item = self._decoder.decode(raw)
+        except msgspec.ValidationError as error:
+            header = msgspec.json.decode(raw, type=Object)
+            log.warning("ignoring %s in %s: %s", header.key, self._path, error)
+            return self._key(header)
+        key = self._key(item)
+        self._known.add(key)
+        self._on_change(item)
+        return key
+
+    def _gone(self, key: str) -> None:
+        self._known.discard(key)
+        self._on_gone(key)
+
+
+class Mirror(Watch[T]):
+    """A watch that keeps the objects."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        path: str,
+        kind: type[T],
+        *,
+        into: dict[str, T] | None = None,
+        notify: Callable[[], object] = lambda: None,
+        fields: str = "",
+        key: Callable[[Object], str] = BY_NAME,
+    ) -> None:
+        self.items: dict[str, T] = {} if into is None else into
+
+        def store(item: T) -> None:
+            self.items[key(item)] = item
+            notify()
+
+        def drop(gone: str) -> None:
+            self.items.pop(gone, None)
+            notify()
+
+        super().__init__(kube, path, kind, on_change=store, on_gone=drop, fields=fields, key=key)
