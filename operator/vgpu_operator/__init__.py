@@ -1,0 +1,1 @@
+"""The scheduler for pods that ask for GPU slices."""

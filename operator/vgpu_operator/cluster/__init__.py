@@ -1,0 +1,1 @@
+"""Connects the planner to a live API server."""

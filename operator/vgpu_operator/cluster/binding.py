@@ -1,0 +1,173 @@
+"""Sends Bindings. A booking is taken back only on evidence that its Binding did not land."""
+
+import asyncio
+import time
+from typing import Any
+
+from vgpu_api import names, paths, pods, slices, tasks
+from vgpu_api.kube import Kube, KubeError
+from vgpu_operator.cluster import metrics
+from vgpu_operator.cluster.election import Election
+from vgpu_operator.cluster.intake import Intake
+from vgpu_operator.cluster.pod_reports import PodReports
+from vgpu_operator.cluster.sources import Sources
+from vgpu_operator.cluster.throttle import Throttle
+from vgpu_operator.cluster.volume_binding import VolumeBinder, VolumeError
+from vgpu_operator.core.filters import volumes
+from vgpu_operator.core.pods import Booking
+from vgpu_operator.core.refusals import Code, Wait
+
+_MOST_IN_FLIGHT = 64
+_REST_AFTER_REFUSAL_S = 10
+_REST_AFTER_VOLUME_ERROR_S = 1
+_LAST_ANSWERS_S = 1
+
+
+class Binder:
+    """Lives for one term as leader."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        *,
+        intake: Intake,
+        sources: Sources,
+        reports: PodReports,
+        throttle: Throttle,
+        election: Election,
+    ) -> None:
+        self.room = asyncio.Semaphore(_MOST_IN_FLIGHT)
+        """The planner takes one for each placement, so that it never runs far ahead."""
+        self._kube = kube
+        self._intake = intake
+        self._bound_pods = sources.bound_pods
+        self._reports = reports
+        self._throttle = throttle
+        self._election = election
+        self._ledger = intake.planner.ledger
+        self._volumes = VolumeBinder(
+            kube, self._ledger.storage, sources.storage_changed, self._turn
+        )
+        self._tasks: dict[asyncio.Task[None], str] = {}
+
+    def start(self, booking: Booking) -> None:
+        """The caller has taken `room`, which this gives back."""
+        self._intake.unconfirmed.add(booking.uid)
+        task = asyncio.create_task(self._see_through(booking))
+        self._tasks[task] = booking.uid
+        task.add_done_callback(self._tasks.pop)
+
+    async def stop(self) -> None:
+        """Whoever leads next lists the bound pods afresh, and so learns what did land."""
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=_LAST_ANSWERS_S)
+        for task, uid in self._tasks.items():
+            task.cancel()
+            self._intake.unplace(uid)
+
+    async def _see_through(self, booking: Booking) -> None:
+        began = time.monotonic()
+        if booking.volume_choices:
+            self.room.release()
+            if not await self._bind_volumes(booking):
+                return
+            await self.room.acquire()
+        if await self._bind(booking):
+            metrics.BOUND.inc()
+            metrics.BIND_SECONDS.observe(time.monotonic() - began)
+            self._reports.bound(booking)
+
+    async def _bind_volumes(self, booking: Booking) -> bool:
+        try:
+            await self._volumes.bind(booking, lambda: booking.uid in self._intake.pending)
+            if not volumes.in_reach(self._ledger, booking):
+                raise VolumeError(f"a new volume is out of reach of {booking.node}")
+        except VolumeError as error:
+            self._give_up(booking, str(error), _REST_AFTER_VOLUME_ERROR_S)
+            return False
+        return True
+
+    async def _bind(self, booking: Booking) -> bool:
+        """Repeats the same Binding until its fate is known. Returns whether it landed."""
+        may_have_landed = False
+        pauses = tasks.backoff()
+        while True:
+            try:
+                return await self._try(booking, may_have_landed=may_have_landed)
+            except KubeError as error:
+                if not (error.may_pass or may_have_landed):
+                    self._give_up(booking, str(error), _REST_AFTER_REFUSAL_S)
+                    return False
+                may_have_landed |= not error.is_refusal
+                metrics.FAILED.inc()
+                pause_s = max(next(pauses), error.retry_after_s)
+                self._reports.waiting(booking.uid, _failure(booking, f"{error}; trying again"))
+                if error.status in (0, 429):
+                    # The server is down or busy. Keeping our room slows everyone down with us.
+                    await asyncio.sleep(pause_s)
+                    pause_s = 0
+            finally:
+                self.room.release()
+            await asyncio.sleep(pause_s)
+            await self.room.acquire()
+
+    async def _try(self, booking: Booking, *, may_have_landed: bool) -> bool:
+        path = paths.pod(booking.footprint.namespace, booking.name)
+        await self._turn()
+        if booking.uid not in self._intake.unconfirmed:  # The watch has settled it.
+            return may_have_landed and self._is_booked(booking)
+        try:
+            await self._kube.post(f"{path}/binding", _binding(booking))
+        except KubeError as error:
+            if error.status not in (404, 409):
+                raise
+            return self._settle(booking, await self._kube.find(path, pods.Pod))
+        self._leave_to_watch(booking.uid)
+        return True
+
+    def _settle(self, booking: Booking, pod: pods.Pod | None) -> bool:
+        uid = booking.uid
+        if pod and pod.metadata.uid == uid and not pod.finished:
+            if pod.spec.node_name:
+                self._leave_to_watch(uid)
+                annotation = _binding(booking)["metadata"]["annotations"].items()
+                ours = annotation <= pod.metadata.annotations.items()
+                return ours and pod.spec.node_name == booking.node
+            if not pod.metadata.deletion_timestamp:
+                raise KubeError(503, "the pod changed while it was being bound")
+        self._intake.pending_pod_gone(uid)
+        self._intake.unplace(uid)
+        return False
+
+    def _leave_to_watch(self, uid: str) -> None:
+        self._intake.pending_pod_gone(uid)
+        if uid in self._intake.unconfirmed:
+            self._bound_pods.expect(uid)
+
+    def _is_booked(self, booking: Booking) -> bool:
+        seen = self._ledger.bookings.get(booking.uid)
+        return seen is not None and (seen.node, seen.slices) == (booking.node, booking.slices)
+
+    def _give_up(self, booking: Booking, why: str, rest_s: float) -> None:
+        metrics.FAILED.inc()
+        self._intake.unplace(booking.uid, rest_s=rest_s)
+        self._reports.waiting(booking.uid, _failure(booking, why))
+
+    async def _turn(self) -> None:
+        await self._throttle.admit_bind()
+        await self._election.permit()
+
+
+def _failure(booking: Booking, why: str) -> Wait:
+    return Wait(Code.BIND_FAILED, f"Could not be bound to {booking.node}: {why}")
+
+
+def _binding(booking: Booking) -> dict[str, Any]:
+    """The API server copies the annotations onto the pod in the same write."""
+    annotations = (
+        {names.SLICES: slices.encode(booking.uid, booking.slices)} if booking.slices else {}
+    )
+    return {
+        "metadata": {"name": booking.name, "uid": booking.uid, "annotations": annotations},
+        "target": {"kind": "Node", "name": booking.node},
+    }

@@ -1,0 +1,194 @@
+"""Feeds the planner with what the API server says."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import msgspec
+
+from vgpu_api import objects, pods, slices
+from vgpu_api.errors import InvalidError
+from vgpu_api.events import Event, Subject
+from vgpu_api.slices import Slices
+from vgpu_api.vgpunodes import LoadSample, VGPUNode, Violation
+from vgpu_operator.core.planner import Planner
+from vgpu_operator.core.pods import Pod
+from vgpu_operator.core.refusals import Code, Wait
+from vgpu_operator.parsing import nodes as parse_nodes
+from vgpu_operator.parsing import pods as parse_pods
+
+Body = dict[str, Any]
+
+_SAMPLE_LIFE_S = 180
+
+
+class Pending(NamedTuple):
+    """A pod without a node, as last seen."""
+
+    subject: Subject
+    version: str
+    condition: objects.Condition | None
+    pod: Pod | None  # None while it is gated or invalid.
+
+
+class Listener:
+    """Hears of what may need a write. This one ignores it, as a command that only looks must."""
+
+    def pod_seen(self, uid: str, wait: Wait | None) -> None: ...
+    def pod_stopped_waiting(self, uid: str) -> None: ...
+    def warn(self, event: Event) -> None: ...
+
+
+class Intake:
+    def __init__(self, planner: Planner) -> None:
+        self.planner = planner
+        self.pending: dict[str, Pending] = {}
+        self.vgpunodes: dict[str, VGPUNode] = {}
+        self.unconfirmed: set[str] = set()
+        """Pods that we placed, and have not yet seen bound."""
+        self.changed = asyncio.Event()
+        self.listener = Listener()
+        self.on_violation: Callable[[str, Violation], None] = lambda node, violation: None
+        self._resting: set[str] = set()
+        self._complained_of: set[str] = set()
+
+    def pending_pod_body(self, body: Body) -> None:
+        uid = body["metadata"]["uid"]
+        if known := self.pending.get(uid):
+            if known.version == body["metadata"]["resourceVersion"]:
+                return
+        elif uid in self.planner.ledger.bookings:
+            return  # Late news of a pod that is bound by now.
+        self.pending_pod(msgspec.convert(body, pods.Pod))
+
+    def pending_pod(self, source: pods.Pod) -> None:
+        uid = source.metadata.uid
+        if source.metadata.deletion_timestamp or source.finished:
+            return self.pending_pod_gone(uid)
+        pod = wait = None
+        try:
+            pod = None if source.spec.scheduling_gates else parse_pods.waiting(source)
+        except InvalidError as error:
+            wait = Wait(Code.INVALID, f"Cannot be placed as written: {error}")
+        condition = source.status.condition("PodScheduled")
+        self.pending[uid] = Pending(
+            Subject.of("Pod", source), source.metadata.resource_version, condition, pod
+        )
+        return self._submit(uid, wait)
+
+    def pending_pod_gone(self, uid: str) -> None:
+        """The pod may have been bound rather than deleted, so this frees nothing."""
+        if self.pending.pop(uid, None):
+            self.planner.withdraw(uid)
+            self.changed.set()
+            self.listener.pod_stopped_waiting(uid)
+
+    def bound_pod(self, source: pods.Pod) -> None:
+        uid = source.metadata.uid
+        self.planner.book(parse_pods.bound(source, self._slices_of(source)))
+        self.unconfirmed.discard(uid)
+        self.pending_pod_gone(uid)
+        self.changed.set()
+
+    def bound_pod_gone(self, uid: str) -> None:
+        self.unconfirmed.discard(uid)
+        self._complained_of.discard(uid)
+        self.pending_pod_gone(uid)
+        self.planner.release(uid)
+        self.changed.set()
+
+    def unplace(self, uid: str, *, rest_s: float = 0) -> None:
+        """Takes back a placement that did not happen. The pod gets another turn after its rest."""
+        if uid in self.unconfirmed:
+            self.unconfirmed.remove(uid)
+            self.planner.release(uid)
+            self._resting.add(uid)
+            asyncio.get_running_loop().call_later(rest_s, self._end_rest, uid)
+            self.changed.set()
+
+    def node(self, source: objects.Node) -> None:
+        self.planner.set_node(source.key, parse_nodes.node(source))
+        self.changed.set()
+
+    def node_gone(self, name: str) -> None:
+        self.planner.set_node(name, None)
+        self.changed.set()
+
+    def vgpunode_body(self, body: Body) -> None:
+        try:
+            source = msgspec.convert(body, VGPUNode)
+            inventory = parse_nodes.inventory(source)
+        except msgspec.ValidationError as error:
+            source = VGPUNode(msgspec.convert(body["metadata"], objects.Metadata))
+            inventory = parse_nodes.unusable(str(error))
+        name = source.key
+        if inventory.problem and inventory != self.planner.ledger.host(name).inventory:
+            subject = Subject.of("VGPUNode", source)
+            self.listener.warn(
+                Event(subject, "InvalidVGPUNode", f"No slices go here: {inventory.problem}")
+            )
+        before, self.vgpunodes[name] = self.vgpunodes.get(name), source
+        self.planner.ledger.touched.add(name)
+        self.planner.set_inventory(name, inventory)
+        if before is None or source.status.load != before.status.load:
+            self._measured(name, source.status.load)
+        # A report that was there before we were may be from an agent that has since died.
+        for violation in source.status.violations:
+            if before and violation not in before.status.violations:
+                self.on_violation(name, violation)
+        self.changed.set()
+
+    def vgpunode_gone(self, name: str, uid: str) -> None:
+        # Events of a deleted object and of its successor arrive in any order.
+        if name in self.vgpunodes and self.vgpunodes[name].metadata.uid == uid:
+            del self.vgpunodes[name]
+            self.planner.set_inventory(name, None)
+            self.changed.set()
+
+    def namespace(self, source: objects.Object) -> None:
+        self.planner.set_namespace(source.key, source.metadata.labels)
+        self.changed.set()
+
+    def namespace_gone(self, name: str) -> None:
+        self.planner.set_namespace(name, None)
+
+    def storage_changed(self) -> None:
+        self.planner.storage_changed()
+        self.changed.set()
+
+    def _measured(self, name: str, sample: LoadSample) -> None:
+        def expire() -> None:
+            if name not in self.vgpunodes or self.vgpunodes[name].status.load == sample:
+                self.planner.ledger.set_measured(name, {})
+
+        self.planner.ledger.set_measured(name, sample.percent)
+        if sample.percent:
+            asyncio.get_running_loop().call_later(_SAMPLE_LIFE_S, expire)
+
+    def _submit(self, uid: str, wait: Wait | None = None) -> None:
+        pod = self.pending[uid].pod
+        if pod is None:
+            self.planner.withdraw(uid)
+        elif uid not in self._resting:
+            wait = self.planner.submit(pod)
+            self.changed.set()
+        self.listener.pod_seen(uid, wait)
+
+    def _end_rest(self, uid: str) -> None:
+        self._resting.discard(uid)
+        if uid in self.pending:
+            self._submit(uid)
+
+    def _slices_of(self, source: pods.Pod) -> Slices:
+        """Editing the annotation moves no container, so the slices first seen stay booked."""
+        uid = source.metadata.uid
+        known = self.planner.ledger.bookings.get(uid)
+        if known and known.slices and uid not in self.unconfirmed:
+            return known.slices
+        try:
+            return slices.of_pod(source)
+        except InvalidError as error:
+            if uid not in self._complained_of:
+                self._complained_of.add(uid)
+                self.listener.warn(Event(Subject.of("Pod", source), "InvalidSlices", str(error)))
+            return {}

@@ -1,0 +1,96 @@
+"""The operator's Prometheus metrics. No label names a pod."""
+
+import collections
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from vgpu_api.quantity import MIB
+from vgpu_operator.core.ledger import Ledger
+from vgpu_operator.core.refusals import Code
+
+_MOST_NAMESPACES = 500
+
+REGISTRY = CollectorRegistry()
+ProcessCollector(registry=REGISTRY)
+
+LEADER = Gauge("vgpu_leader", "1 on the replica that holds the Lease.", registry=REGISTRY)
+ATTEMPTS = Counter(
+    "vgpu_schedule_attempts",
+    "Attempts to place a pod, by how they ended.",
+    ["result"],
+    registry=REGISTRY,
+)
+BOUND, UNSCHEDULABLE, FAILED = map(ATTEMPTS.labels, ("bound", "unschedulable", "error"))
+BIND_SECONDS = Histogram(
+    "vgpu_bind_duration_seconds",
+    "From choosing a node until the API server accepted the Binding.",
+    buckets=(0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60),
+    registry=REGISTRY,
+)
+THROTTLED = Counter(
+    "vgpu_throttled_seconds",
+    "Time that writes waited for --kube-qps, summed over all writes.",
+    ["write"],
+    registry=REGISTRY,
+)
+for _write in "bind", "report":
+    THROTTLED.labels(_write)
+EVICTIONS = Counter(
+    "vgpu_evictions", "Pods evicted for staying outside their slices.", registry=REGISTRY
+)
+ADMISSIONS = Counter(
+    "vgpu_admissions", "Pods that the webhook saw, by its answer.", ["result"], registry=REGISTRY
+)
+
+
+class ClusterState(Collector):
+    """Read at each scrape. Register it on the leader only, so that sums count nothing twice."""
+
+    def __init__(self, ledger: Ledger, waits: Callable[[], Iterable[Code]]) -> None:
+        self._ledger = ledger
+        self._waits = waits
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        waiting = _gauge("waiting_pods", "Pods that cannot be placed, by reason.", "reason")
+        counts = collections.Counter(self._waits())
+        for code in Code:
+            waiting.add_metric([code], counts[code])
+        yield waiting
+        yield from self._by_gpu()
+        yield from self._by_namespace()
+
+    def _by_gpu(self) -> Iterator[GaugeMetricFamily]:
+        total = _gauge("gpu_bookable_memory_bytes", "Memory that can be booked.", "node", "gpu")
+        memory = _gauge("gpu_booked_memory_bytes", "Memory that is booked.", "node", "gpu")
+        cores = _gauge("gpu_booked_cores", "Percent of compute that is booked.", "node", "gpu")
+        for host in self._ledger.hosts.values():
+            for gpu in host.gpus:
+                labels, load = [host.name, gpu.uuid], host.load(gpu)
+                total.add_metric(labels, gpu.memory_mib * MIB)
+                memory.add_metric(labels, load.memory_mib * MIB)
+                cores.add_metric(labels, load.cores)
+        yield from (total, memory, cores)
+
+    def _by_namespace(self) -> Iterator[GaugeMetricFamily]:
+        mib: collections.Counter[str] = collections.Counter()
+        percent: collections.Counter[str] = collections.Counter()
+        for booking in self._ledger.bookings.values():
+            for load in booking.loads.values():
+                mib[booking.footprint.namespace] += load.memory_mib
+                percent[booking.footprint.namespace] += load.cores
+        for namespace, _ in mib.most_common()[_MOST_NAMESPACES:]:
+            mib["_other"] += mib.pop(namespace)
+            percent["_other"] += percent.pop(namespace)
+        memory = _gauge("namespace_booked_memory_bytes", "GPU memory that is booked.", "namespace")
+        cores = _gauge("namespace_booked_cores", "Compute booked, at 100 a GPU.", "namespace")
+        for namespace in mib:
+            memory.add_metric([namespace], mib[namespace] * MIB)
+            cores.add_metric([namespace], percent[namespace])
+        yield from (memory, cores)
+
+
+def _gauge(name: str, description: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"vgpu_{name}", description, labels=labels)

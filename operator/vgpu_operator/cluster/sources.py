@@ -1,0 +1,104 @@
+"""What the operator reads from the API server, apart from what Kopf watches."""
+
+import asyncio
+from typing import Any
+
+from vgpu_api import names, objects, paths, pods, storage, tasks
+from vgpu_api.kube import Kube, persist
+from vgpu_api.watching import BY_UID, Mirror, Watch
+from vgpu_operator.cluster.intake import Body, Intake
+
+PENDING_PODS = f"spec.nodeName=,spec.schedulerName={names.SCHEDULER}"
+_SWEEP_EVERY_S = 30
+
+
+class Sources:
+    def __init__(self, kube: Kube, intake: Intake) -> None:
+        self._kube = kube
+        self._intake = intake
+        self.storage_changed = asyncio.Event()
+        self.bound_pods = Watch(
+            kube,
+            paths.PODS,
+            pods.Pod,
+            on_change=intake.bound_pod,
+            on_gone=intake.bound_pod_gone,
+            fields=f"spec.nodeName!=,{pods.UNFINISHED}",
+            key=BY_UID,
+        )
+        self._watches: list[Watch[Any]] = [
+            self.bound_pods,
+            Watch(kube, paths.NODES, objects.Node, on_change=intake.node, on_gone=intake.node_gone),
+            Watch(
+                kube,
+                paths.NAMESPACES,
+                objects.Object,
+                on_change=intake.namespace,
+                on_gone=intake.namespace_gone,
+            ),
+            *self._storage_mirrors(),
+        ]
+
+    async def load(self) -> None:
+        """Reads everything once, for a command that only looks."""
+        await asyncio.gather(*(watch.load() for watch in self._watches))
+        await self._seed()
+
+    async def run(self) -> None:
+        await tasks.race(self._sweep_forever(), *(watch.run() for watch in self._watches))
+
+    async def sync(self) -> None:
+        """Returns when the planner knows the whole cluster. Call it before Kopf starts.
+
+        Kopf never says that its first listing is complete, and fairness needs the whole backlog.
+        """
+        for watch in self._watches:
+            await watch.synced.wait()
+        await persist(self._seed, "list pending pods and vgpunodes")
+
+    async def _seed(self) -> None:
+        for body in await self._kube.list(paths.VGPUNODES, Body):
+            self._intake.vgpunode_body(body)
+        async for page in self._kube.pages(paths.PODS, pods.Pod, {"fieldSelector": PENDING_PODS}):
+            for pod in page.items or ():
+                if pod.metadata.uid not in self._intake.planner.ledger.bookings:
+                    self._intake.pending_pod(pod)
+
+    async def _sweep_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_SWEEP_EVERY_S)
+            await persist(self.sweep, "list pending pods and vgpunodes")
+
+    async def sweep(self) -> None:
+        """Kopf does not report what was deleted while its watch was broken."""
+        intake = self._intake
+        if known := set(intake.pending):
+            for uid in known - await self._uids(paths.PODS, PENDING_PODS):
+                intake.pending_pod_gone(uid)
+        name_of = {each.metadata.uid: name for name, each in intake.vgpunodes.items()}
+        for uid in name_of.keys() - await self._uids(paths.VGPUNODES):
+            intake.vgpunode_gone(name_of[uid], uid)
+
+    async def _uids(self, path: str, fields: str = "") -> set[str]:
+        items = await self._kube.list(path, objects.Object, {"fieldSelector": fields})
+        return {item.metadata.uid for item in items}
+
+    def _storage_mirrors(self) -> list[Watch[Any]]:
+        def notify() -> None:
+            self._intake.storage_changed()
+            self.storage_changed.set()
+            self.storage_changed.clear()
+
+        known = self._intake.planner.ledger.storage
+        kinds: list[tuple[str, Any, dict[str, Any]]] = [
+            (paths.CLAIMS, storage.Claim, known.claims),
+            (paths.VOLUMES, storage.Volume, known.volumes),
+            (f"{paths.STORAGE}/storageclasses", storage.StorageClass, known.classes),
+            (f"{paths.STORAGE}/csinodes", storage.CsiNode, known.csi_nodes),
+            (f"{paths.STORAGE}/csidrivers", storage.CsiDriver, known.csi_drivers),
+            (f"{paths.STORAGE}/csistoragecapacities", storage.StorageCapacity, known.capacities),
+            (f"{paths.STORAGE}/volumeattachments", storage.Attachment, known.attachments),
+        ]
+        return [
+            Mirror(self._kube, path, kind, into=into, notify=notify) for path, kind, into in kinds
+        ]

@@ -1,0 +1,1 @@
+"""The planner: synchronous, deterministic and free of I/O."""

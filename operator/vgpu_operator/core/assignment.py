@@ -1,0 +1,118 @@
+"""Chooses, on one node, the GPUs for each of a pod's containers."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+
+from vgpu_api import slices
+from vgpu_api.asks import Ask
+from vgpu_api.slices import Load, Slice, Slices
+from vgpu_operator.core import packing, topology
+from vgpu_operator.core.hosts import Host
+from vgpu_operator.core.nodes import Gpu
+from vgpu_operator.core.pods import ANY_GPU, TYPICAL_GPU_MIB, Shape
+
+# Fitting several containers is bin packing. After this many dead ends, over all nodes, each
+# further node gets only the first, greedy try.
+_MOST_DEAD_ENDS = 2000
+
+
+class Assigner:
+    """Serves one attempt to place one pod."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+        self._lasting = frozenset(shape.phases[0] if shape.phases else ())
+        self._asks = sorted(shape.asks, key=self._difficulty)
+        self._dead_ends = 0
+        self._hopeless: set[object] = set()
+
+    def assign(self, host: Host) -> Slices | None:
+        rules = self._shape.gpu_rules
+        gpus = [gpu for gpu in host.gpus if rules is ANY_GPU or rules.allows(gpu)]
+        state = self._hopeless and _state_of(host, gpus)
+        if state and state in self._hopeless:
+            return None
+        has_init = any(ask.container not in self._lasting for ask in self._asks)
+        for init_shares in (True, False) if has_init else (False,):
+            if (found := self._extend(host, gpus, {}, init_shares=init_shares)) is not None:
+                return {ask.container: found[ask.container] for ask in self._shape.asks}
+        self._hopeless.add(_state_of(host, gpus))
+        return None
+
+    def _difficulty(self, ask: Ask) -> tuple[bool, int, int, int]:
+        return (
+            ask.container not in self._lasting,
+            -ask.gpus,
+            -ask.memory_on(TYPICAL_GPU_MIB),
+            -ask.cores,
+        )
+
+    def _extend(
+        self, host: Host, gpus: list[Gpu], chosen: Slices, *, init_shares: bool
+    ) -> Slices | None:
+        """`init_shares` keeps init containers on the GPUs of the lasting ones."""
+        if len(chosen) == len(self._asks):
+            return chosen
+        ask = self._asks[len(chosen)]
+        ours = slices.peak_loads(chosen, self._shape.phases)
+        needed = 0
+        if init_shares and ask.container not in self._lasting:
+            needed = min(ask.gpus, len(ours))
+        for picked in self._sets(host, self._ranked(host, gpus, ask, chosen, ours), ask):
+            if sum(gpu.uuid in ours for gpu in picked) >= needed:
+                held = tuple(
+                    Slice(gpu.uuid, ask.memory_on(gpu.size_mib), ask.cores)
+                    for gpu in sorted(picked, key=lambda gpu: gpu.index)
+                )
+                more = {**chosen, ask.container: held}
+                if (found := self._extend(host, gpus, more, init_shares=init_shares)) is not None:
+                    return found
+            self._dead_ends += 1
+            if self._dead_ends > _MOST_DEAD_ENDS:
+                break
+        return None
+
+    def _sets(self, host: Host, groups: list[list[Gpu]], ask: Ask) -> Iterable[list[Gpu]]:
+        required = self._shape.needs_topology
+        if ask.gpus == 1 or not (required or topology.is_known(host.gpus)):
+            return _distinct_sets(groups, ask.gpus)
+        sets = topology.best_sets([gpu for group in groups for gpu in group], ask.gpus, required)
+        return sorted(sets, key=lambda gpus: any(map(host.is_hot, gpus))) if host.measured else sets
+
+    def _ranked(
+        self, host: Host, gpus: list[Gpu], ask: Ask, chosen: Slices, ours: dict[str, Load]
+    ) -> list[list[Gpu]]:
+        """The GPUs with room, best first, in groups of those that are interchangeable."""
+        phases = tuple(phase for phase in self._shape.phases if ask.container in phase)
+        beside = slices.peak_loads(chosen, phases)
+        reuses = ask.container not in self._lasting
+        groups: dict[tuple[bool, bool, float, object], list[Gpu]] = {}
+        for gpu in gpus:
+            load = host.load(gpu)
+            if gpu.uuid in beside:
+                load = load.plus(beside[gpu.uuid])
+            if gpu.admits(ask, load):
+                cost = packing.cost_of_gpu(gpu, load, ask, spread=self._shape.spreads_gpus)
+                kind = gpu.uuid if gpu.uuid in ours else _kind_of(gpu, load)
+                groups.setdefault(
+                    (reuses and gpu.uuid not in ours, host.is_hot(gpu), cost, kind), []
+                ).append(gpu)
+        return [groups[key] for key in sorted(groups, key=lambda key: key[:3])]
+
+
+def _distinct_sets(groups: Sequence[list[Gpu]], count: int) -> Iterator[list[Gpu]]:
+    """The ways to take `count` GPUs, taking as many as possible from the first groups first."""
+    if count == 0:
+        yield []
+    elif count <= sum(map(len, groups)):
+        for taken in range(min(count, len(groups[0])), -1, -1):
+            for rest in _distinct_sets(groups[1:], count - taken):
+                yield [*itertools.islice(groups[0], taken), *rest]
+
+
+def _kind_of(gpu: Gpu, load: Load) -> tuple[int, ...]:
+    return gpu.memory_mib, gpu.size_mib, gpu.free_mib(load), gpu.slots, *load
+
+
+def _state_of(host: Host, gpus: list[Gpu]) -> object:
+    return tuple((_kind_of(gpu, host.load(gpu)), gpu.index, gpu.topology) for gpu in gpus)

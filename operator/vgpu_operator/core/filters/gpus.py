@@ -1,0 +1,67 @@
+"""Whether each container, taken alone, finds enough GPUs with room."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vgpu_api.asks import Ask
+from vgpu_operator.core.columns import Mask
+from vgpu_operator.core.ledger import Ledger
+from vgpu_operator.core.node_table import NodeTable
+from vgpu_operator.core.pods import ANY_GPU, Shape
+from vgpu_operator.core.refusals import Change, Refusal, Verdict
+
+NOT_READY = Refusal("not ready for slices")
+WRONG_GPUS = Refusal("without a GPU of an allowed model or UUID")
+NO_CAP = Refusal("with only the watchdog, where it asks for hard isolation")
+NO_ROOM = Refusal("without enough GPU room", Change.ROOM)
+
+
+def check(ledger: Ledger, shape: Shape) -> Iterator[Verdict]:
+    if not shape.asks:
+        return
+    nodes = ledger.nodes
+    yield Verdict(NOT_READY, nodes.ready)
+    if shape.gpu_rules != ANY_GPU:
+        yield Verdict(WRONG_GPUS, enough(allowed(nodes, shape), 1))
+    if shape.needs_memory_cap:
+        yield Verdict(NO_CAP, capping(nodes))
+    for ask in shape.asks:
+        yield Verdict(NO_ROOM, enough(admitting(nodes, shape, ask), ask.gpus))
+
+
+def enough(gpus: Mask, count: int) -> Mask:
+    mask: Mask = gpus.sum(axis=0, dtype=np.int8) >= count
+    return mask
+
+
+def capping(nodes: NodeTable) -> Mask:
+    def compute() -> Mask:
+        return nodes.only(h.name for h in nodes.hosts if h.inventory and h.inventory.caps_memory)
+
+    return nodes.memo("capping", compute)
+
+
+def allowed(nodes: NodeTable, shape: Shape) -> Mask:
+    return nodes.memo(shape.gpu_rules, lambda: nodes.gpus_where(shape.gpu_rules.allows))
+
+
+def admitting(nodes: NodeTable, shape: Shape, ask: Ask) -> Mask:
+    """`Gpu.admits` for every GPU at once."""
+    mask: Mask = nodes.free_mib >= memory_of(nodes, ask)
+    if ask.cores == 100:
+        mask &= nodes.tenants == 0
+    elif ask.cores:
+        mask &= nodes.free_cores >= ask.cores
+    if shape.gpu_rules != ANY_GPU:
+        mask &= allowed(nodes, shape)
+    return mask
+
+
+def memory_of(nodes: NodeTable, ask: Ask) -> int | NDArray[np.float32]:
+    def share() -> NDArray[np.float32]:
+        mib = nodes.total_mib.astype(np.int64) * ask.memory_percent // 100
+        return np.maximum(mib, 1).astype(np.float32)
+
+    return ask.memory_mib or nodes.memo(("percent", ask.memory_percent), share)

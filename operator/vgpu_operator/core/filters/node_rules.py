@@ -1,0 +1,75 @@
+"""Node selectors, node affinity, taints and cordons."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from vgpu_api.objects import Taint
+from vgpu_operator.core.columns import Mask, Scores
+from vgpu_operator.core.ledger import Ledger
+from vgpu_operator.core.node_table import NodeTable
+from vgpu_operator.core.pods import NodeRules, Shape
+from vgpu_operator.core.refusals import Refusal, Verdict
+
+CORDONED = Refusal("cordoned")
+TAINTED = Refusal("tainted")
+NOT_SELECTED = Refusal("outside its node selector or node affinity")
+
+_CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+_HARD = ("NoSchedule", "NoExecute")
+
+
+def check(ledger: Ledger, shape: Shape) -> list[Verdict]:
+    nodes, rules = ledger.nodes, shape.node_rules
+
+    def compute() -> list[Verdict]:
+        cordoned = nodes.memo(
+            "cordons", lambda: np.array([n.cordoned for n in nodes.nodes()], bool)
+        )
+        verdicts = (
+            Verdict(CORDONED, ~cordoned | _tolerates(rules, _CORDON)),
+            Verdict(TAINTED, tolerated(nodes, rules)),
+            Verdict(NOT_SELECTED, selected(nodes, rules)),
+        )
+        return [verdict for verdict in verdicts if not verdict.passing.all()]
+
+    return nodes.memo(("rules", rules), compute)
+
+
+def prefer(ledger: Ledger, shape: Shape) -> Iterator[tuple[int, Scores]]:
+    nodes, rules = ledger.nodes, shape.node_rules
+
+    def compute() -> list[tuple[int, Scores]]:
+        soft = nodes.taints().map(lambda each: -len(_untolerated(rules, each, "PreferNoSchedule")))
+        liked = np.zeros(nodes.size)
+        for term in rules.affinity.preferred:
+            liked += term.weight * nodes.matching_term(term.preference)
+        return [(weight, scores) for weight, scores in ((3, soft), (2, liked)) if scores.any()]
+
+    yield from nodes.memo(("preferences", rules), compute)
+
+
+def selected(nodes: NodeTable, rules: NodeRules) -> Mask:
+    return nodes.memo(
+        ("selected", rules),
+        lambda: nodes.matching(rules.selector) & nodes.selected_by(rules.affinity.required),
+    )
+
+
+def tolerated(nodes: NodeTable, rules: NodeRules) -> Mask:
+    return nodes.memo(
+        ("tolerated", rules.tolerations),
+        lambda: nodes.taints().where(lambda taints: not blocking(rules, taints)),
+    )
+
+
+def blocking(rules: NodeRules, taints: tuple[Taint, ...]) -> list[Taint]:
+    return _untolerated(rules, taints, *_HARD)
+
+
+def _untolerated(rules: NodeRules, taints: tuple[Taint, ...], *effects: str) -> list[Taint]:
+    return [taint for taint in taints if taint.effect in effects and not _tolerates(rules, taint)]
+
+
+def _tolerates(rules: NodeRules, taint: Taint) -> bool:
+    return any(toleration.tolerates(taint) for toleration in rules.tolerations)

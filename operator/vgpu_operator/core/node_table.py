@@ -1,0 +1,134 @@
+"""The hosts as arrays: an index over the ledger, never the truth."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from vgpu_api.objects import Taint
+from vgpu_api.selectors import NodeSelector, NodeTerm, Requirements
+from vgpu_operator.core import columns
+from vgpu_operator.core.columns import Column, LabelColumn, Mask, Numbers
+from vgpu_operator.core.hosts import Host
+from vgpu_operator.core.nodes import Gpu, Node
+
+T = TypeVar("T")
+
+_MOST_MEMOS = 8192
+
+
+class NodeTable:
+    """One row per Node, in order of name. GPU arrays are indexed [position, row]."""
+
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = sorted((host for host in hosts if host.node), key=lambda host: host.name)
+        self.row_of = {host.name: row for row, host in enumerate(self.hosts)}
+        self.size = len(self.hosts)
+        self.width = max((len(host.gpus) for host in self.hosts), default=0) or 1
+        self.ready: Mask = np.zeros(self.size, np.bool_)
+        self.idle_gpus = np.zeros(self.size, np.float32)
+        self.hot: Mask = np.zeros((self.width, self.size), np.bool_)
+        self.any_hot = False
+        self._gpus = np.zeros((4, self.width, self.size), np.float32)  # Exact up to 2**24.
+        self.total_mib, self.free_mib, self.free_cores, self.tenants = self._gpus
+        self._free: dict[str, Numbers] = {}
+        self._memos: dict[Hashable, Any] = {}
+        for row, host in enumerate(self.hosts):
+            self._write(row, host)
+
+    def can_hold(self, host: Host) -> bool:
+        """False where the change needs a new table."""
+        return (host.name in self.row_of) == bool(host.node) and len(host.gpus) <= self.width
+
+    def update(self, host: Host) -> None:
+        if (row := self.row_of.get(host.name)) is not None:
+            before, self.hosts[row] = self.hosts[row], host
+            if before.node is not host.node or before.inventory is not host.inventory:
+                self._memos.clear()
+            self._write(row, host)
+
+    def _write(self, row: int, host: Host) -> None:
+        self.ready[row] = ready = not host.unready
+        cells = [(1, 0, 0, 0)] * self.width
+        idle = 0.0
+        for position, gpu in enumerate(host.gpus if ready else ()):
+            load = host.load(gpu)
+            total, free = gpu.size_mib or 1, gpu.free_mib(load)
+            cells[position] = total, free, 100 - load.cores, load.slots
+            idle += free / total
+        self._gpus[:, :, row].T[:] = cells
+        self.idle_gpus[row] = idle
+        if host.measured or self.any_hot:
+            self.hot[:, row] = False
+            self.hot[: len(host.gpus), row] = [host.is_hot(gpu) for gpu in host.gpus]
+            self.any_hot = bool(self.hot.any())
+        for resource, column in self._free.items():
+            column[row] = host.free(resource)
+
+    def free(self, resource: str) -> Numbers:
+        if (column := self._free.get(resource)) is None:
+            column = np.fromiter((host.free(resource) for host in self.hosts), np.int64)
+            # Each kept column slows every bind, and a pod can name any resource.
+            if resource == "pods" or column.any():
+                self._free[resource] = column
+        return column
+
+    def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """For answers that depend on Nodes and VGPUNodes, but not on bookings."""
+        if key not in self._memos:
+            if len(self._memos) >= _MOST_MEMOS:
+                self._memos.clear()
+            self._memos[key] = compute()
+        value: T = self._memos[key]
+        return value
+
+    def everywhere(self) -> Mask:
+        return np.ones(self.size, np.bool_)
+
+    def only(self, names: Iterable[str]) -> Mask:
+        mask = ~self.everywhere()
+        mask[[self.row_of[name] for name in names if name in self.row_of]] = True
+        return mask
+
+    def nodes(self) -> list[Node]:
+        return [host.node for host in self.hosts if host.node]
+
+    def label(self, key: str) -> LabelColumn:
+        return self.memo(("label", key), lambda: Column(n.labels.get(key) for n in self.nodes()))
+
+    def has_label(self, key: str) -> Mask:
+        return self.memo(("has", key), lambda: ~self.label(key).among([None]))
+
+    def taints(self) -> Column[tuple[Taint, ...]]:
+        return self.memo("taints", lambda: Column(node.taints for node in self.nodes()))
+
+    def gpus_where(self, test: Callable[[Gpu], bool]) -> Mask:
+        mask = np.zeros((self.width, self.size), np.bool_)
+        for row, host in enumerate(self.hosts):
+            mask[: len(host.gpus), row] = [test(gpu) for gpu in host.gpus]
+        return mask
+
+    def matching(self, requirements: Requirements) -> Mask:
+        mask = self.everywhere()
+        for requirement in requirements:
+            mask &= columns.meeting(self.label(requirement.key), requirement)
+        return mask
+
+    def matching_term(self, term: NodeTerm) -> Mask:
+        if not term.match_expressions and not term.match_fields:
+            return ~self.everywhere()
+        mask = self.matching(term.match_expressions)
+        for field in term.match_fields:  # The API allows only metadata.name, with In or NotIn.
+            mask &= self.only(field.values) == (field.operator == "In")
+        return mask
+
+    def selected_by(self, selector: NodeSelector | None) -> Mask:
+        def compute() -> Mask:
+            if selector is None:
+                return self.everywhere()
+            mask = ~self.everywhere()
+            for term in selector.node_selector_terms or ():
+                mask |= self.matching_term(term)
+            return mask
+
+        return self.memo(("selector", selector), compute)

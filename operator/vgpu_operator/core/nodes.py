@@ -1,0 +1,56 @@
+"""Nodes and their GPUs, as the planner sees them."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from vgpu_api.asks import Ask
+from vgpu_api.objects import Taint
+from vgpu_api.slices import Load
+from vgpu_api.vgpunodes import DEFAULT_SLOTS, Topology
+
+
+class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    labels: Mapping[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    allocatable: Mapping[str, int] = {}
+
+
+class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    uuid: str
+    index: int = 0
+    model: str = ""
+    memory_mib: int
+    max_slice_mib: int = 0  # Set where memory is scaled, and so is more than the GPU has.
+    foreign_mib: int = 0
+    slots: int = DEFAULT_SLOTS
+    healthy: bool = True
+    cordoned: bool = False
+    topology: Topology = Topology()
+
+    @property
+    def size_mib(self) -> int:
+        """What 100 percent of it is."""
+        return min(self.max_slice_mib, self.memory_mib) or self.memory_mib
+
+    def free_mib(self, load: Load) -> int:
+        """The largest slice that it can still take. Fully booked compute leaves no room at all."""
+        if not self.healthy or self.cordoned or load.slots >= self.slots or load.cores >= 100:
+            return 0
+        return max(0, min(self.size_mib, self.memory_mib - load.memory_mib))
+
+    def admits(self, ask: Ask, load: Load) -> bool:
+        return (
+            ask.memory_on(self.size_mib) <= self.free_mib(load)
+            and load.cores + ask.cores <= 100
+            and (ask.cores < 100 or load.slots == 0)
+        )
+
+
+class Inventory(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """What a node's VGPUNode says."""
+
+    gpus: tuple[Gpu, ...] = ()
+    caps_memory: bool = False
+    problem: str = ""  # Why the VGPUNode cannot be used.

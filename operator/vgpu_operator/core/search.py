@@ -1,0 +1,111 @@
+"""One attempt to place one shape. It changes nothing."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from vgpu_api.slices import Slices
+from vgpu_operator.core import ranking, topology
+from vgpu_operator.core.assignment import Assigner
+from vgpu_operator.core.columns import Mask
+from vgpu_operator.core.filters import affinity, gpus, node_rules, ports, resources, spread
+from vgpu_operator.core.filters.attach_limits import AT_LIMIT, AttachLimits
+from vgpu_operator.core.filters.volumes import TOO_FEW_VOLUMES, Volumes
+from vgpu_operator.core.ledger import Ledger
+from vgpu_operator.core.pods import Shape, VolumeChoice
+from vgpu_operator.core.refusals import Change, Refusal, Verdict
+
+Filter = Callable[[Ledger, Shape], Iterable[Verdict]]
+
+# A node is refused for the first of these that it fails.
+FILTERS: tuple[Filter, ...] = (
+    node_rules.check,
+    gpus.check,
+    resources.check,
+    ports.check,
+    affinity.check,
+    spread.check,
+)
+
+NOT_TOGETHER = Refusal("with GPU room for each container, but not for all at once", Change.ROOM)
+TOO_FAR_APART = Refusal("without free GPUs as close as vgpu.io/topology requires", Change.ROOM)
+
+_NODES_COMPARED_FOR_TOPOLOGY = 16
+
+
+class Fit(NamedTuple):
+    node: str
+    slices: Slices
+    volume_choices: tuple[VolumeChoice, ...]
+    cost: float
+
+
+class Search:
+    def __init__(self, ledger: Ledger, shape: Shape) -> None:
+        self.ledger = ledger
+        self.shape = shape
+        self._volumes = Volumes(ledger, shape)
+        self.volume_problem = self._volumes.problem
+        self._verdicts = [verdict for check in FILTERS for verdict in check(ledger, shape)]
+        self._verdicts += self._volumes.check()
+        self._refused_alone: dict[int, Refusal] = {}
+
+    def best(self) -> Fit | None:
+        """Where the first node's free GPUs are far apart, the next few get a look too."""
+        fits = self.fits()
+        best = next(fits, None)
+        if best and self._wants_closer(best):
+            limit = best.cost + ranking.PACKING_RANGE
+            peers = itertools.takewhile(lambda fit: fit.cost < limit, fits)
+            return max(
+                [best, *itertools.islice(peers, _NODES_COMPARED_FOR_TOPOLOGY)], key=self._closeness
+            )
+        return best
+
+    def fits(self) -> Iterator[Fit]:
+        """Every node that can take the pod, best first."""
+        nodes = self.ledger.nodes
+        candidates = nodes.everywhere()
+        for verdict in self._verdicts:
+            candidates &= verdict.passing
+        if self.volume_problem or not candidates.any():
+            return
+        assigner = Assigner(self.shape)
+        attach_limits = AttachLimits(self.ledger.storage, self.shape)
+        costs = ranking.costs_of(self.ledger, self.shape, candidates)
+        for row in ranking.cheapest_first(costs, candidates):
+            host = nodes.hosts[row]
+            if (slices := assigner.assign(host)) is None:
+                self._refused_alone[row] = (
+                    TOO_FAR_APART if self.shape.needs_topology else NOT_TOGETHER
+                )
+            elif (choices := self._volumes.choose(row)) is None:
+                self._refused_alone[row] = TOO_FEW_VOLUMES
+            elif not attach_limits.allow(host):
+                self._refused_alone[row] = AT_LIMIT
+            else:
+                yield Fit(host.name, slices, choices, costs[row])
+
+    def refusals(self) -> dict[Refusal, Mask]:
+        """The nodes that each refusal ruled out first. Complete once `fits` is exhausted."""
+        refused: dict[Refusal, Mask] = {}
+        left = self.ledger.nodes.everywhere()
+        for refusal, passing in self._verdicts:
+            if (failing := left & ~passing).any():
+                refused[refusal] = refused.get(refusal, False) | failing
+                left &= passing
+        for row, refusal in self._refused_alone.items():
+            refused.setdefault(refusal, np.zeros_like(left))[row] = True
+        return refused
+
+    def _wants_closer(self, fit: Fit) -> bool:
+        several = any(ask.gpus > 1 for ask in self.shape.asks)
+        known = several and topology.is_known(self.ledger.hosts[fit.node].gpus)
+        return known and self._closeness(fit) < topology.LINKED
+
+    def _closeness(self, fit: Fit) -> int:
+        gpus = {gpu.uuid: gpu for gpu in self.ledger.hosts[fit.node].gpus}
+        sets = ([gpus[each.gpu] for each in held] for held in fit.slices.values() if len(held) > 1)
+        return min(map(topology.closeness, sets))

@@ -1,0 +1,68 @@
+"""The cluster's storage objects, by name."""
+
+import dataclasses
+
+from vgpu_api import storage
+from vgpu_api.storage import (
+    Attachment,
+    Claim,
+    CsiDriver,
+    CsiNode,
+    StorageCapacity,
+    StorageClass,
+    Volume,
+)
+
+# Built-in volume types that CSI drivers serve: the volume's field, its provisioner, the driver.
+_MIGRATED = (
+    ("aws_elastic_block_store", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azure_disk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gce_persistent_disk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("vsphere_volume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+)
+_DRIVER_OF_PROVISIONER = {provisioner: driver for _, provisioner, driver in _MIGRATED}
+
+Disk = tuple[str, str]
+"""A driver, and its name for a volume."""
+
+
+@dataclasses.dataclass
+class Storage:
+    claims: dict[str, Claim] = dataclasses.field(default_factory=dict)
+    volumes: dict[str, Volume] = dataclasses.field(default_factory=dict)
+    classes: dict[str, StorageClass] = dataclasses.field(default_factory=dict)
+    csi_nodes: dict[str, CsiNode] = dataclasses.field(default_factory=dict)
+    csi_drivers: dict[str, CsiDriver] = dataclasses.field(default_factory=dict)
+    capacities: dict[str, StorageCapacity] = dataclasses.field(default_factory=dict)
+    attachments: dict[str, Attachment] = dataclasses.field(default_factory=dict)
+    _attached: dict[str, list[str]] | None = None
+
+    def changed(self) -> None:
+        """To be called after any change to the objects."""
+        self._attached = None
+
+    def attached_to(self, node: str) -> list[str]:
+        if self._attached is None:
+            self._attached = {}
+            for attachment in self.attachments.values():
+                volume = attachment.spec.source.persistent_volume_name
+                self._attached.setdefault(attachment.spec.node_name, []).append(volume)
+        return self._attached.get(node, [])
+
+    def disk_of_claim(self, key: str) -> Disk | None:
+        if (claim := self.claims.get(key)) is None:
+            return None
+        if claim.spec.volume_name in self.volumes:
+            return self.disk_of_volume(claim.spec.volume_name)
+        if (kind := self.classes.get(storage.class_of(claim))) is None:
+            return None
+        return _DRIVER_OF_PROVISIONER.get(kind.provisioner, kind.provisioner), f"claim {key}"
+
+    def disk_of_volume(self, name: str) -> Disk | None:
+        if (volume := self.volumes.get(name)) is None:
+            return None
+        if volume.spec.csi:
+            return volume.spec.csi.driver, volume.spec.csi.volume_handle
+        drivers = (driver for field, _, driver in _MIGRATED if getattr(volume.spec, field))
+        return next(((driver, f"volume {name}") for driver in drivers), None)

@@ -1,0 +1,100 @@
+"""Puts the operator together and runs it."""
+
+import asyncio
+import dataclasses
+import functools
+import gc
+import logging
+
+import kopf
+
+from vgpu_api import preflight, probes, tasks
+from vgpu_api.errors import SetupError
+from vgpu_api.kube import Kube, persist
+from vgpu_operator import admission, handlers
+from vgpu_operator.cluster import metrics
+from vgpu_operator.cluster.intake import Intake
+from vgpu_operator.cluster.leading import Candidate
+from vgpu_operator.cluster.sources import Sources
+from vgpu_operator.cluster.throttle import Throttle
+from vgpu_operator.cluster.webhook_trust import WebhookOptions, WebhookTrust
+from vgpu_operator.core.planner import Planner
+
+log = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    qps: float
+    burst: int
+    http: probes.Endpoint
+    webhook: WebhookOptions | None
+
+
+async def run(options: Options) -> None:
+    # Each event allocates many short-lived objects. By default they trigger constant collections.
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+    async with Kube.connect() as kube:
+        await Operator(kube, options).run()
+
+
+class Operator:
+    def __init__(self, kube: Kube, options: Options) -> None:
+        self._kube = kube
+        self._options = options
+        self._intake = Intake(Planner())
+        self._sources = Sources(kube, self._intake)
+        throttle = Throttle(options.qps, options.burst)
+        self._candidate = Candidate(kube, self._intake, self._sources, throttle)
+        self._webhook = options.webhook and admission.Webhook(WebhookTrust(kube, options.webhook))
+        self._stop = tasks.set_on_signal(asyncio.Event())
+        self._watching = asyncio.Event()
+
+    async def run(self) -> None:
+        async with probes.serve(self._options.http, metrics.REGISTRY, ready=self._unready):
+            await tasks.race(self._stop.wait(), self._work())
+        log.info("stopped")
+
+    def _unready(self) -> str | None:
+        """A standby is ready too: it serves the webhook."""
+        if not self._watching.is_set():
+            return "still reading the cluster"
+        return self._webhook.problem if self._webhook else None
+
+    async def _work(self) -> None:
+        await persist(functools.partial(preflight.check, self._kube), "reach the API server")
+        log.info("connected to %s", self._kube.server)
+        certificate = [self._webhook.trust.run()] if self._webhook else []
+        await tasks.race(self._sources.run(), self._schedule(), *certificate)
+
+    async def _schedule(self) -> None:
+        await self._sources.sync()
+        await tasks.race(self._keep_kopf_running(), self._candidate.run())
+
+    async def _keep_kopf_running(self) -> None:
+        for pause_s in tasks.backoff(0.5):
+            try:
+                await self._run_kopf()
+            except SetupError:
+                raise
+            except Exception as error:
+                log.warning("watching pending pods failed, and starts again: %r", error)
+            self._watching.clear()
+            await asyncio.sleep(pause_s)
+
+    async def _run_kopf(self) -> None:
+        """Not `kopf.operator`: when that ends, it cancels every task started after it, ours too."""
+        registry, settings = kopf.OperatorRegistry(), handlers.settings()
+        handlers.register(registry, self._kube, self._intake)
+        if self._webhook:
+            self._webhook.register(registry, settings)
+        running = await kopf.spawn_tasks(
+            registry=registry,
+            settings=settings,
+            standalone=True,
+            clusterwide=True,
+            ready_flag=self._watching,
+        )
+        tasks.set_on_signal(self._stop)  # Kopf has just taken the signals.
+        await tasks.first_of(running)

@@ -1,0 +1,1 @@
+"""Turns Kubernetes objects into the planner's types."""

@@ -1,0 +1,93 @@
+"""What the webhook makes of a new pod."""
+
+from typing import Any
+
+import msgspec
+
+from vgpu_api import asks, names, pods, quantity
+from vgpu_api.asks import Ask
+from vgpu_api.errors import InvalidError, UnsupportedError
+from vgpu_operator.parsing import pods as parse_pods
+from vgpu_operator.parsing import visibility
+
+Body = dict[str, Any]
+
+# A CUDA context alone takes up to about this much.
+_CONTEXT_MIB = 500
+
+
+def admit(body: Body, *, runtime_class: str = "") -> list[str]:
+    """Changes the pod in place and returns warnings, or raises InvalidError.
+
+    Admitting a pod twice changes nothing more.
+    """
+    spec = body["spec"]
+    (body["metadata"].get("annotations") or {}).pop(names.SLICES, None)
+    containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+    wanted = [_spell_out(container) for container in containers]
+    labels = body["metadata"].get("labels") or {}
+    if any(wanted) or names.QUEUE in labels or names.GANG in labels:
+        _claim_for_scheduler(spec)
+    if any(wanted):
+        if runtime_class:
+            spec.setdefault("runtimeClassName", runtime_class)
+        visibility.check_pod(body)
+        for container, ask in zip(containers, wanted, strict=True):
+            visibility.confine(container, ask)
+    pod = msgspec.convert(body, pods.Pod)
+    try:
+        parse_pods.waiting(pod)
+    except UnsupportedError as error:
+        if pod.spec.scheduler_name != names.SCHEDULER:
+            return [str(error)]
+        return [f"the pod will stay Pending: {error}"]
+    return _warnings(pod.spec)
+
+
+def _claim_for_scheduler(spec: Body) -> None:
+    if spec.get("nodeName"):
+        raise InvalidError(
+            "spec.nodeName bypasses the scheduler, so the pod would get no slice; use "
+            f"nodeSelector: {{kubernetes.io/hostname: {spec['nodeName']}}}"
+        )
+    if (given := spec.get("schedulerName")) not in (None, "", "default-scheduler", names.SCHEDULER):
+        raise InvalidError(
+            f"scheduler {given} cannot place slices; remove spec.schedulerName, or write "
+            f"{names.SCHEDULER}"
+        )
+    spec["schedulerName"] = names.SCHEDULER
+
+
+def _spell_out(container: Body) -> Ask | None:
+    """Writes the defaults into the limits, where quotas and autoscalers can see them."""
+    given = msgspec.convert(container, pods.Container).requests
+    limits = {name: given[name] for name in names.RESOURCES if name in given}
+    if not any(map(quantity.parse, limits.values())):
+        return None
+    limits.setdefault(names.GPU, "1")
+    ask = asks.of_container(pods.Container(container["name"], pods.Resources(limits=limits)))
+    if ask and ask.memory_percent:
+        limits.setdefault(names.MEMORY_PERCENT, str(ask.memory_percent))
+    if ask and ask.cores:
+        limits.setdefault(names.CORES, str(ask.cores))
+    resources = container["resources"]
+    for side in "limits", "requests":
+        resources[side] = limits | (resources.get(side) or {})
+    return ask
+
+
+def _warnings(spec: pods.PodSpec) -> list[str]:
+    warnings = []
+    lasting = {container.name for container in spec.lasting_containers}
+    for ask in asks.of_pod(spec):
+        if ask.container not in lasting:
+            warnings.append(
+                f"init container {ask.container} asks for a GPU; a kubelet restart can fail such "
+                "a pod, so do its work in an app container if you can"
+            )
+        if 0 < ask.memory_mib <= _CONTEXT_MIB:
+            warnings.append(
+                f"container {ask.container} asks for {ask.memory_mib} MiB, and a CUDA context "
+                f"alone can take {_CONTEXT_MIB} MiB; ask for more"
+            )
+    return warnings

@@ -1,0 +1,46 @@
+"""Nodes and VGPUNodes."""
+
+import collections
+
+from vgpu_api import objects, requests
+from vgpu_api.vgpunodes import Enforcement, VGPUNode
+from vgpu_operator.core.nodes import Gpu, Inventory, Node
+
+
+def node(source: objects.Node) -> Node:
+    return Node(
+        labels=source.metadata.labels,
+        taints=source.spec.taints,
+        cordoned=source.spec.unschedulable,
+        allocatable=requests.amounts(source.status.allocatable),
+    )
+
+
+def inventory(source: VGPUNode) -> Inventory:
+    uuids = collections.Counter(gpu.uuid for gpu in source.status.gpus)
+    if repeated := [uuid for uuid, count in uuids.items() if count > 1]:
+        return unusable(f"status.gpus lists {repeated[0]} more than once")
+    cordoned = {uuid.strip().casefold() for uuid in source.spec.cordoned_gpus}
+    gpus = tuple(
+        Gpu(
+            uuid=gpu.uuid,
+            index=gpu.index,
+            model=gpu.model,
+            memory_mib=gpu.memory_mib,
+            max_slice_mib=gpu.max_slice_mib,
+            foreign_mib=gpu.foreign_mib,
+            topology=gpu.topology,
+            slots=gpu.slots,
+            healthy=gpu.healthy,
+            cordoned=gpu.uuid.casefold() in cordoned,
+        )
+        for gpu in source.status.gpus
+    )
+    caps_memory = source.status.enforcement in (Enforcement.DRIVER, Enforcement.PRELOAD)
+    return Inventory(gpus=gpus, caps_memory=caps_memory)
+
+
+def unusable(problem: str) -> Inventory:
+    return Inventory(
+        problem=f"its VGPUNode is broken: {problem}; delete it and the agent remakes it"
+    )

@@ -1,0 +1,103 @@
+"""Pods, waiting or bound."""
+
+import functools
+from typing import TypeVar
+
+from vgpu_api import asks, names, pods, requests, selectors, slices
+from vgpu_api.slices import Slices
+from vgpu_operator.core.pods import (
+    ANY_ADDRESS,
+    Booking,
+    ClaimUse,
+    Footprint,
+    HostPort,
+    NodeRules,
+    Pod,
+    Shape,
+    Value,
+)
+from vgpu_operator.parsing import keys, terms, unsupported
+
+V = TypeVar("V", bound=Value)
+
+
+def waiting(pod: pods.Pod) -> Pod:
+    """Raises InvalidError for a pod that cannot be placed as it is written."""
+    keys.check_spelling(pod)
+    unsupported.check(pod)
+    spec = pod.spec
+    node_rules = NodeRules(
+        selector=selectors.equal_to(spec.node_selector),
+        affinity=spec.affinity.node_affinity,
+        tolerations=spec.tolerations,
+    )
+    shape = Shape(
+        footprint=_footprint(pod),
+        asks=asks.of_pod(spec),
+        phases=slices.phases_of(spec),
+        gpu_rules=keys.gpu_rules(pod),
+        spreads_gpus=keys.choice(pod, names.PLACEMENT, "pack", "spread") == "spread",
+        needs_memory_cap=keys.choice(pod, names.ISOLATION, "hard", "soft") == "hard",
+        needs_topology=keys.choice(pod, names.TOPOLOGY, "nvlink", "numa"),
+        node_rules=_shared(node_rules),
+        attracts=terms.required(pod, spec.affinity.pod_affinity),
+        spreads=tuple(terms.spread(pod, each) for each in spec.topology_spread_constraints),
+    )
+    return Pod(
+        uid=pod.metadata.uid,
+        name=pod.metadata.name,
+        shape=_shared(shape),
+        priority=spec.priority,
+        created=pod.metadata.creation_timestamp or "",
+    )
+
+
+def bound(pod: pods.Pod, held: Slices) -> Booking:
+    """For any scheduler's pod."""
+    return Booking(
+        uid=pod.metadata.uid,
+        name=pod.metadata.name,
+        node=pod.spec.node_name,
+        footprint=_footprint(pod),
+        slices=held,
+        loads=slices.peak_loads(held, slices.phases_of(pod.spec)) if held else {},
+        terminating=pod.metadata.deletion_timestamp is not None,
+    )
+
+
+def _footprint(pod: pods.Pod) -> Footprint:
+    footprint = Footprint(
+        namespace=pod.metadata.namespace,
+        labels=tuple(sorted(pod.metadata.labels.items())),
+        resources=tuple(sorted(requests.of_pod(pod).items())),
+        ports=tuple(
+            HostPort(port.protocol, port.host_port, port.host_ip or ANY_ADDRESS)
+            for container in pod.spec.lasting_containers
+            for port in container.ports
+            if port.host_port
+        ),
+        claims=_claims(pod),
+        repels=terms.required(pod, pod.spec.affinity.pod_anti_affinity),
+        leanings=terms.leanings(pod),
+    )
+    return _shared(footprint)
+
+
+def _claims(pod: pods.Pod) -> tuple[ClaimUse, ...]:
+    uses = set()
+    for volume in pod.spec.volumes:
+        if source := volume.get("persistentVolumeClaim"):
+            uses.add(ClaimUse(f"{pod.metadata.namespace}/{source.get('claimName')}"))
+        elif "ephemeral" in volume:
+            uses.add(ClaimUse(f"{pod.key}-{volume.get('name')}", pod.metadata.uid))
+    return tuple(sorted(uses))
+
+
+def _shared(value: V) -> V:
+    """Replicas share one copy, which saves memory and makes comparing them cheap."""
+    return _first_seen(value)  # type: ignore[return-value]
+
+
+@functools.lru_cache(maxsize=4096)
+def _first_seen(value: Value) -> Value:
+    return value

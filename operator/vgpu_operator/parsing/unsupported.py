@@ -1,0 +1,56 @@
+"""Hard constraints that the planner does not check. A pod that has one is never placed."""
+
+from collections.abc import Iterator
+
+from vgpu_api import names
+from vgpu_api.errors import UnsupportedError
+from vgpu_api.pods import Pod
+
+# Volume types that restrict no node, or that the volume filter handles.
+_VOLUME_TYPES = {
+    "name",
+    "azureFile",
+    "cephfs",
+    "configMap",
+    "csi",
+    "downwardAPI",
+    "emptyDir",
+    "ephemeral",
+    "fc",
+    "flexVolume",
+    "gitRepo",
+    "glusterfs",
+    "hostPath",
+    "image",
+    "nfs",
+    "persistentVolumeClaim",
+    "projected",
+    "secret",
+}
+_ELSEWHERE = "remove it, or leave this pod to another scheduler"
+
+
+def check(pod: Pod) -> None:
+    for field, cure in _found_in(pod):
+        raise UnsupportedError(f"{field} is not supported; {cure}")
+
+
+def _found_in(pod: Pod) -> Iterator[tuple[str, str]]:
+    spec = pod.spec
+    if spec.resource_claims:
+        yield "spec.resourceClaims", _ELSEWHERE
+    if spec.workload_ref:
+        yield "spec.workloadRef", _ELSEWHERE
+    if spec.scheduling_group:
+        yield "spec.schedulingGroup", _ELSEWHERE
+    for position, volume in enumerate(spec.volumes):
+        for kind in volume.keys() - _VOLUME_TYPES:
+            yield f"spec.volumes[{position}].{kind}", "mount it through a PersistentVolumeClaim"
+    for position, toleration in enumerate(spec.tolerations):
+        if toleration.operator not in ("", "Equal", "Exists"):
+            yield f"spec.tolerations[{position}].operator", "write Equal or Exists"
+    for key in names.QUEUE, names.GANG:
+        if key in pod.metadata.labels:
+            yield f"label {key}", "remove it"
+    if names.GANG_MIN in pod.metadata.annotations:
+        yield f"annotation {names.GANG_MIN}", "remove it"
