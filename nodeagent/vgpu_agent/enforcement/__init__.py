@@ -1,0 +1,1 @@
+"""Holds containers to their slices."""

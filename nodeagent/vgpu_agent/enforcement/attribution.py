@@ -1,0 +1,76 @@
+"""Says whose each process on a GPU is."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+
+from vgpu_agent.enforcement import cgroups
+from vgpu_agent.enforcement.cgroups import Owner
+from vgpu_agent.gpus.cards import Reading
+from vgpu_agent.host import Host
+from vgpu_api.pods import Pod
+from vgpu_api.slices import Slice, Slices
+
+
+@dataclasses.dataclass
+class Use:
+    """One container's processes on one GPU."""
+
+    pod: Pod
+    container: str
+    gpu: str
+    slice: Slice | None
+    ours: bool  # Whether its pod has slices at all.
+    processes: int = 0
+    memory_mib: int = 0
+    compute_percent: int = 0
+
+
+@dataclasses.dataclass
+class Census:
+    uses: list[Use] = dataclasses.field(default_factory=list)
+    foreign_mib: dict[str, int] = dataclasses.field(default_factory=dict)
+    """Only for the GPUs whose processes NVML listed."""
+
+
+def take(
+    readings: Mapping[str, Reading],
+    pods: Iterable[Pod],
+    slices_of: Callable[[Pod], Slices],
+    host: Host,
+) -> Census:
+    pods = list(pods)
+    owners = cgroups.owners_by_id(pods)
+    busy = any(reading.processes for reading in readings.values())
+    held = {pod.metadata.uid: slices_of(pod) for pod in pods} if busy else {}
+    census = Census()
+    for gpu, reading in readings.items():
+        if reading.processes is None:
+            continue
+        uses: dict[tuple[str, str], Use] = {}
+        strangers = {True: 0, False: 0}
+        for process in reading.processes:
+            owner = cgroups.owner_of(process.pid, owners, host)
+            if isinstance(owner, Owner):
+                uid = owner.pod.metadata.uid
+                own = next((s for s in held[uid].get(owner.container, ()) if s.gpu == gpu), None)
+                use = uses.setdefault(
+                    (uid, owner.container), Use(*owner, gpu, own, bool(held[uid]))
+                )
+                use.processes += 1
+                use.memory_mib += process.memory_mib or 0
+                use.compute_percent += process.compute_percent
+            else:
+                strangers[owner.certain] += process.memory_mib or 0
+        census.uses += uses.values()
+        outside = strangers[True] + sum(use.memory_mib for use in uses.values() if not use.slice)
+        # Memory of unknown owners may lie inside slices, as far as those are not used already.
+        unseen = _booked_on(gpu, held.values()) - sum(
+            u.memory_mib for u in uses.values() if u.slice
+        )
+        census.foreign_mib[gpu] = outside + max(0, strangers[False] - max(0, unseen))
+    return census
+
+
+def _booked_on(gpu: str, pods: Iterable[Slices]) -> int:
+    containers = (slices for pod in pods for slices in pod.values())
+    return sum(each.memory_mib for slices in containers for each in slices if each.gpu == gpu)

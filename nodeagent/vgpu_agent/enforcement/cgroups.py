@@ -1,0 +1,63 @@
+"""Ties processes to containers, for cgroup v1 and v2, containerd and CRI-O, and both drivers.
+
+Their paths all differ, but each holds the container's ID, which the pod's status has too.
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from vgpu_agent.host import Host
+from vgpu_api.pods import Pod
+
+_CONTAINER_ID = re.compile(r"(?<!conmon-)(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
+_KUBERNETES = re.compile(r"kubepods|k8s\.io|cri-containerd|crio-")
+_ROOT = "/sys/fs/cgroup"
+
+
+class Owner(NamedTuple):
+    pod: Pod
+    container: str
+
+
+class Stranger(NamedTuple):
+    """A process in no known container."""
+
+    certain: bool  # False where it has ended, or its container may be too new to be known.
+
+
+def owners_by_id(pods: Iterable[Pod]) -> dict[str, Owner]:
+    return {
+        status.container_id.rpartition("://")[2]: Owner(pod, status.name)
+        for pod in pods
+        for status in pod.status.containers
+        if status.container_id
+    }
+
+
+def owner_of(pid: int, owners: dict[str, Owner], host: Host) -> Owner | Stranger:
+    try:
+        paths = (host.proc / str(pid) / "cgroup").read_text(errors="replace")
+    except OSError:
+        return Stranger(certain=False)
+    # The outermost counts: a container can make cgroups below its own, under any name.
+    for found in _CONTAINER_ID.findall(paths):
+        return owners.get(found) or Stranger(certain=not _KUBERNETES.search(paths))
+    return Stranger(certain=not _KUBERNETES.search(paths))
+
+
+def is_unified(host: Host) -> bool:
+    return host.path(f"{_ROOT}/cgroup.controllers").exists()
+
+
+def of_containers(uid: str, host: Host) -> dict[str, str]:
+    """On cgroup v2, the host's path to each of a pod's containers, by ID."""
+    root = host.path(_ROOT)
+    pod = f"*pod{uid.replace('-', '[-_]')}*"
+    leaves: list[Path] = [*root.glob(f"kubepods*/{pod}/*"), *root.glob(f"kubepods*/*/{pod}/*")]
+    return {
+        match[0]: f"{_ROOT}/{leaf.relative_to(root)}"
+        for leaf in leaves
+        if (match := _CONTAINER_ID.search(leaf.name))
+    }

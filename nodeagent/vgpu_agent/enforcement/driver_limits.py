@@ -1,0 +1,117 @@
+"""NVML's per-cgroup memory limit, which a workload cannot lift."""
+
+import asyncio
+import dataclasses
+import functools
+import logging
+import time
+
+from vgpu_agent import nvml, threads
+from vgpu_agent.enforcement import cgroups
+from vgpu_agent.gpus.sensor import Sensor
+from vgpu_agent.host import Host
+from vgpu_agent.kubelet.grants import Grant, Grants
+from vgpu_agent.nvml import NvmlError, api
+from vgpu_agent.view import NodeView
+from vgpu_api import tasks
+from vgpu_api.quantity import MIB
+
+log = logging.getLogger(__name__)
+
+_FIRST_DRIVER = 615
+_LOOK_EVERY_S = 0.02
+_LOOK_FOR_S = 30
+
+
+@dataclasses.dataclass
+class _Start:
+    grant: Grant
+    earlier: set[str]
+    deadline: float
+
+
+class DriverLimits:
+    """A container's cgroup does not exist yet when the kubelet calls us, so we watch for it."""
+
+    def __init__(self, sensor: Sensor, host: Host, node: NodeView, grants: Grants) -> None:
+        self.wanted = asyncio.Event()
+        self._sensor = sensor
+        self._host = host
+        self._node = node
+        self._grants = grants
+        self._version = ""
+        self._failure = ""
+        self._starting: dict[str, _Start] = {}
+        self._limited: dict[str, Grant] = {}
+
+    def driver_is(self, version: str) -> None:
+        if version != self._version:
+            self._version, self._failure, self._limited = version, "", {}
+
+    @property
+    def obstacle(self) -> str:
+        major = self._version.partition(".")[0]
+        if not major.isdecimal() or int(major) < _FIRST_DRIVER:
+            return f"they need driver {_FIRST_DRIVER}, and this is {self._version or 'unknown'}"
+        if not cgroups.is_unified(self._host):
+            return "they need cgroup v2"
+        return self._failure
+
+    @property
+    def active(self) -> bool:
+        return self._node.profile.driver_limits and not self.obstacle
+
+    def before_start(self, grants: list[Grant]) -> None:
+        """The kubelet starts a pod's containers one by one, so the next new cgroup is this one's.
+
+        With several grants for the same slots, the largest holds until the pod's status says more.
+        """
+        if grants and self.active:
+            grant = max(grants, key=lambda grant: sum(each.memory_mib for each in grant.slices))
+            earlier = set(cgroups.of_containers(grant.uid, self._host))
+            self._starting[grant.uid] = _Start(grant, earlier, time.monotonic() + _LOOK_FOR_S)
+            self.wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await tasks.wait_for(self.wanted, _LOOK_EVERY_S if self._starting else None)
+            if self._starting or self.active:
+                await self._limit_new()
+                await self._limit_known()
+
+    async def _limit_new(self) -> None:
+        for uid, start in list(self._starting.items()):
+            found = cgroups.of_containers(uid, self._host)
+            new = found.keys() - start.earlier
+            if (new or time.monotonic() > start.deadline) and self._starting.get(uid) is start:
+                del self._starting[uid]
+            if len(new) == 1:
+                await self._limit(new.pop(), found, start.grant)
+
+    async def _limit_known(self) -> None:
+        owners = cgroups.owners_by_id(self._node.live_pods)
+        live = self._grants.by_pod
+        self._limited = {key: grant for key, grant in self._limited.items() if grant.uid in live}
+        for container_id, (pod, container) in owners.items():
+            grant = self._grants.of(pod.metadata.uid, container)
+            if grant and self._limited.get(container_id) != grant:
+                await self._limit(container_id, cgroups.of_containers(grant.uid, self._host), grant)
+
+    async def _limit(self, container_id: str, paths: dict[str, str], grant: Grant) -> None:
+        path = paths.get(container_id)
+        try:
+            if path and (not grant.whole or container_id in self._limited):
+                await threads.start(functools.partial(self._set, path, grant))
+        except NvmlError as error:
+            log.warning("cannot limit %s in the driver: %s", grant.pod, nvml.name_of(error))
+            if error.value not in nvml.UNAVAILABLE:
+                return  # The next change or poll tries again.
+            self._failure = f"setting one answered {nvml.name_of(error)}"
+        self._limited[container_id] = grant
+
+    def _set(self, cgroup: str, grant: Grant) -> None:
+        for held in grant.slices:
+            library, handle = self._sensor.device(held.gpu)
+            # A soft limit would leave a reservation in the parent cgroups when this one goes.
+            limits = api.c_nvmlSetMemoryLimits_v1_t(cgroup.encode(), 0, held.memory_mib * MIB)
+            library.nvmlDeviceSetMemoryLimits_v1(handle, limits)

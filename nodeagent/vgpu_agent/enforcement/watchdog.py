@@ -1,0 +1,87 @@
+"""Notices containers outside their slices. It reports; only the operator evicts."""
+
+import dataclasses
+from collections.abc import Callable, Iterable
+
+from vgpu_agent.enforcement.attribution import Use
+from vgpu_agent.profile import Profile
+from vgpu_api.events import Event, Subject
+from vgpu_api.vgpunodes import Violation
+
+_TOLERANCE = 1.1
+_TOLERANCE_MIB_PER_PROCESS = 512
+# The operator acts only on a report that has just changed, so a lasting one is repeated.
+_REPEAT_EVERY_S = 15
+
+
+@dataclasses.dataclass
+class Breach:
+    use: Use
+    sightings: int = 0
+    grave_since: float | None = None
+    report: Violation | None = None
+
+    @property
+    def kind(self) -> str:
+        return "SliceExceeded" if self.use.slice else "GPUNotAssigned"
+
+    @property
+    def confirmed(self) -> bool:
+        """One sighting could be of a process ID that has just been reused."""
+        return self.sightings >= 2
+
+    @property
+    def grave(self) -> bool:
+        use = self.use
+        if use.slice is None:
+            return use.ours
+        allowed = use.slice.memory_mib * _TOLERANCE + use.processes * _TOLERANCE_MIB_PER_PROCESS
+        return use.memory_mib > allowed
+
+    def __str__(self) -> str:
+        use = self.use
+        limit = (
+            f"over its slice of {use.slice.memory_mib} MiB"
+            if use.slice
+            else "which it was not given"
+        )
+        return f"container {use.container} uses {use.memory_mib} MiB on GPU {use.gpu}, {limit}"
+
+
+class Watchdog:
+    def __init__(self, tell: Callable[[Event], object]) -> None:
+        self._tell = tell
+        self._breaches: dict[tuple[str, str, str], Breach] = {}
+
+    @property
+    def breaches(self) -> list[Breach]:
+        return [breach for breach in self._breaches.values() if breach.confirmed]
+
+    @property
+    def violations(self) -> tuple[Violation, ...]:
+        return tuple(breach.report for breach in self.breaches if breach.report)
+
+    def review(self, uses: Iterable[Use], profile: Profile, now: float) -> None:
+        """A breach that one look does not show again is over, also where data is just missing."""
+        before, self._breaches = self._breaches, {}
+        for use in uses:
+            if use.slice is None or use.memory_mib > use.slice.memory_mib:
+                key = use.pod.metadata.uid, use.container, use.gpu
+                breach = self._breaches[key] = before.get(key) or Breach(use)
+                breach.use = use
+                breach.sightings += 1
+                if breach.sightings == 2:
+                    self._tell(Event(Subject.of("Pod", use.pod), breach.kind, str(breach)))
+                _time(breach, profile, now)
+
+
+def _time(breach: Breach, profile: Profile, now: float) -> None:
+    if not breach.grave or profile.watchdog != "evict":
+        breach.grave_since = breach.report = None
+        return
+    if breach.grave_since is None:
+        breach.grave_since = now
+    seconds = int(now - breach.grave_since)
+    due = breach.report.seconds + _REPEAT_EVERY_S if breach.report else profile.evict_after_seconds
+    if seconds >= due:
+        breach.report = Violation(breach.use.pod.metadata.uid, str(breach), seconds)

@@ -1,0 +1,33 @@
+"""Facts about one physical GPU."""
+
+import msgspec
+
+from vgpu_api.vgpunodes import Topology
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True):
+    """What does not change while the driver is loaded."""
+
+    uuid: str
+    index: int
+    model: str
+    memory_mib: int | None  # Less what the driver reserves. None where NVML reports no size.
+    minor: int | None = None
+    mig: bool = False
+    topology: Topology = Topology()
+
+
+class Process(msgspec.Struct, frozen=True):
+    pid: int
+    memory_mib: int | None
+    compute_percent: int = 0
+
+
+class Reading(msgspec.Struct, frozen=True, kw_only=True):
+    """One look at a GPU. None stands for what NVML would not say."""
+
+    trouble: str = ""
+    needs_no_recovery: bool = False  # True only on the driver's own word.
+    used_mib: int | None = None
+    compute_percent: int | None = None
+    processes: tuple[Process, ...] | None = None

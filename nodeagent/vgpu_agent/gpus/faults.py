@@ -1,0 +1,95 @@
+"""Which GPUs are out of service, and when they come back."""
+
+import secrets
+from collections.abc import Callable, Collection
+from pathlib import Path
+
+import msgspec
+
+from vgpu_agent.gpus.cards import Card
+from vgpu_agent.gpus.sensor import Survey
+from vgpu_agent.state import StateFile
+
+
+class Fault(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    card: Card  # A lost GPU tells NVML nothing, not even its UUID.
+    reason: str
+    needs_reset: bool  # Clean polls alone do not show that it is over.
+    boot_id: str
+
+
+class Faults:
+    """`on_change` gets the card, and its new fault or None."""
+
+    def __init__(
+        self,
+        path: Path,
+        *,
+        boot_id: str,
+        quiet_s: float,
+        on_change: Callable[[Card, Fault | None], object],
+    ) -> None:
+        self._file = StateFile(path, Fault)
+        self.by_gpu = {fault.card.uuid: fault for fault in self._file.load()}
+        self._boot_id = boot_id
+        self._quiet_s = quiet_s
+        self._on_change = on_change
+        self._quiet_since: dict[str, float] = {}
+        self._last_seen: dict[str, Card] = {}
+
+    def record(self, card: Card, reason: str, *, needs_reset: bool = False) -> None:
+        """The first reason stays, unless the new one is graver."""
+        self._quiet_since.pop(card.uuid, None)
+        known = self.by_gpu.get(card.uuid)
+        if known is None or (needs_reset and not self._awaits_reset(known)):
+            fault = Fault(
+                id=secrets.token_hex(6),
+                card=card,
+                reason=reason,
+                needs_reset=needs_reset,
+                boot_id=self._boot_id,
+            )
+            self._set(card, fault)
+
+    def review(self, survey: Survey, now: float) -> None:
+        present = {card.uuid: card for card in survey.cards}
+        for uuid, card in self._last_seen.items():
+            if uuid not in present and card.index in survey.unreadable:
+                self.record(card, f"it answers {survey.unreadable[card.index]}")
+        self._last_seen = present
+        for uuid, card in present.items():
+            if trouble := survey.readings[uuid].trouble or survey.unwatched.get(uuid):
+                self.record(card, trouble)
+            elif uuid in self.by_gpu:
+                self._consider_return(self.by_gpu[uuid], survey, now)
+        for uuid in self.by_gpu.keys() - present.keys():
+            self._quiet_since.pop(uuid, None)
+            if self.by_gpu[uuid].boot_id != self._boot_id and not survey.unreadable:
+                del self.by_gpu[uuid]  # It was taken out of the machine.
+                self._save()
+
+    def clear(self, ids: Collection[str]) -> None:
+        for fault in [fault for fault in self.by_gpu.values() if fault.id in ids]:
+            self._set(fault.card, None)
+
+    def _consider_return(self, fault: Fault, survey: Survey, now: float) -> None:
+        uuid = fault.card.uuid
+        if self._awaits_reset(fault) and not survey.readings[uuid].needs_no_recovery:
+            return
+        if now - self._quiet_since.setdefault(uuid, now) >= self._quiet_s:
+            self._set(fault.card, None)
+
+    def _awaits_reset(self, fault: Fault) -> bool:
+        return fault.needs_reset and fault.boot_id == self._boot_id
+
+    def _set(self, card: Card, fault: Fault | None) -> None:
+        if fault:
+            self.by_gpu[card.uuid] = fault
+        else:
+            del self.by_gpu[card.uuid]
+        self._save()
+        self._on_change(card, fault)
+
+    def _save(self) -> None:
+        self._file.save(list(self.by_gpu.values()))

@@ -1,0 +1,133 @@
+"""Keeps the latest survey of the GPUs, so that nothing else ever waits for NVML."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from vgpu_agent import nvml, threads
+from vgpu_agent.gpus import xids
+from vgpu_agent.gpus.faults import Faults
+from vgpu_agent.gpus.sensor import Sensor, Survey
+from vgpu_agent.gpus.xids import XidTable
+from vgpu_agent.nvml import NvmlError, api
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_POLLS_UNTIL_HUNG = 6
+_POLLS_UNTIL_RESTART = 12
+_AFTER_EVENT_S = 0.2  # An application can raise XIDs in a tight loop.
+# A new container gets its device access back, and the library of an upgraded driver.
+_CURED_BY_RESTART = ("NVML_ERROR_UNKNOWN", "NVML_ERROR_LIB_RM_VERSION_MISMATCH")
+_CURES = {
+    api.NVML_ERROR_LIBRARY_NOT_FOUND: (
+        "libnvidia-ml.so.1 was not found. Install the NVIDIA driver or set --driver-root; to try "
+        "the agent without a GPU, use --simulate"
+    ),
+    api.NVML_ERROR_DRIVER_NOT_LOADED: "Load the NVIDIA kernel module",
+}
+
+
+class Outage(NamedTuple):
+    """NVML as a whole does not work."""
+
+    reason: str
+    message: str
+
+
+class Monitor:
+    def __init__(
+        self,
+        sensor: Sensor,
+        faults: Faults,
+        xid_table: XidTable,
+        *,
+        poll_s: float,
+        on_survey: Callable[[Survey], object],
+        notify: Callable[[], object],
+    ) -> None:
+        self.survey = Survey()
+        self.outage: Outage | None = None
+        self.started = asyncio.Event()
+        self._sensor = sensor
+        self._faults = faults
+        self._xid_table = xid_table
+        self._poll_s = poll_s
+        self._on_survey = on_survey
+        self._notify = notify
+        self._stuck_polls = 0
+
+    @property
+    def needs_restart(self) -> str | None:
+        stuck = self._stuck_polls >= _POLLS_UNTIL_RESTART
+        return f"NVML keeps answering {' or '.join(_CURED_BY_RESTART)}" if stuck else None
+
+    async def run(self) -> None:
+        while True:
+            await self._poll()
+            self.started.set()
+            await self._listen()
+
+    async def _poll(self) -> None:
+        try:
+            survey = await self._call(self._sensor.survey)
+        except NvmlError as error:
+            name = nvml.name_of(error)
+            cure = _CURES.get(error.value, "Check that nvidia-smi works on the node")
+            self._stuck_polls = self._stuck_polls + 1 if name in _CURED_BY_RESTART else 0
+            self._set_outage(Outage("Failed", f"NVML is unavailable: {name}. {cure}."))
+            return
+        all_stuck = not survey.cards and any(
+            n in _CURED_BY_RESTART for n in survey.unreadable.values()
+        )
+        self._stuck_polls = self._stuck_polls + 1 if all_stuck else 0
+        self._announce(survey)
+        self.survey, self.outage = survey, None
+        self._faults.review(survey, time.monotonic())
+        self._on_survey(survey)
+
+    async def _listen(self) -> None:
+        """Returns when the next poll is due."""
+        due = time.monotonic() + self._poll_s
+        while (left_s := due - time.monotonic()) > 0.01:
+            if event := await self._call(lambda: self._sensor.wait(left_s)):
+                due = min(due, time.monotonic() + _AFTER_EVENT_S)
+                if event.xid is not None:
+                    self._judge(event.uuid, event.xid)
+
+    def _judge(self, uuid: str | None, xid: int) -> None:
+        card = next((card for card in self.survey.cards if card.uuid == uuid), None)
+        if card and self._xid_table.is_fatal(xid):
+            self._faults.record(card, xids.describe(xid), needs_reset=True)
+        else:
+            log.info("GPU %s raised XID %d, which takes no GPU out of service", uuid, xid)
+
+    async def _call(self, call: Callable[[], T]) -> T:
+        future = threads.start(call)
+        patience_s = _POLLS_UNTIL_HUNG * self._poll_s
+        await asyncio.wait([future], timeout=patience_s)
+        if not future.done():
+            message = (
+                f"NVML has not answered for {patience_s:g} s. Look for XIDs in the kernel log."
+            )
+            self._set_outage(Outage("Hung", message))
+            self.started.set()
+        return await future
+
+    def _set_outage(self, outage: Outage) -> None:
+        if outage != self.outage:
+            log.error("%s", outage.message)
+            self.outage = outage
+            self._notify()
+
+    def _announce(self, survey: Survey) -> None:
+        before = self.survey
+        if self.outage or survey.driver_version != before.driver_version:
+            log.info("NVML works, with driver %s", survey.driver_version)
+        for card in survey.cards:
+            if card.uuid not in before.readings:
+                size = f"{card.memory_mib} MiB" if card.memory_mib else "size unknown"
+                log.info("found GPU %d, %s: %s, %s", card.index, card.uuid, card.model, size)

@@ -1,0 +1,72 @@
+"""Asks one GPU how it is. This also covers GPUs that send no events."""
+
+import time
+
+from vgpu_agent import nvml
+from vgpu_agent.gpus import inventory
+from vgpu_agent.gpus.cards import Process, Reading
+from vgpu_agent.nvml import Handle, Library, NvmlError, api
+from vgpu_api.quantity import MIB
+
+_RECOVERY_ACTIONS = {
+    1: "a GPU reset",
+    2: "a reboot of the node",
+    3: "its peer-to-peer traffic drained",
+    4: "a drain and a reset",
+}
+_COMPUTE_WINDOW_S = 5
+
+
+def read(library: Library, handle: Handle) -> Reading:
+    try:
+        memory = inventory.memory_of(library, handle)
+        action = _recovery_action(library, handle)
+        trouble = _memory_trouble(library, handle)
+    except NvmlError as error:
+        return Reading(trouble=f"it answers {nvml.name_of(error)}")
+    if action:
+        trouble = (
+            f"the driver asks for {_RECOVERY_ACTIONS.get(action, f'recovery action {action}')}"
+        )
+    rates = nvml.attempt(library.nvmlDeviceGetUtilizationRates, handle)
+    return Reading(
+        trouble=trouble,
+        needs_no_recovery=action == 0,
+        used_mib=memory[1] if memory else None,
+        compute_percent=rates.gpu if rates else None,
+        processes=_processes(library, handle),
+    )
+
+
+def _recovery_action(library: Library, handle: Handle) -> int | None:
+    wanted = [api.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
+    fields = nvml.optional(library.nvmlDeviceGetFieldValues, handle, wanted)
+    if fields is None or fields[0].nvmlReturn != api.NVML_SUCCESS:  # Before driver 565.
+        return None
+    return int(fields[0].value.uiVal)
+
+
+def _memory_trouble(library: Library, handle: Handle) -> str:
+    if rows := nvml.optional(library.nvmlDeviceGetRemappedRows, handle):
+        *_, pending, failed = rows
+        if failed:
+            return "remapping a faulty memory row failed; replace the GPU"
+    else:
+        pending = nvml.optional(library.nvmlDeviceGetRetiredPagesPendingStatus, handle)
+    return "faulty memory waits to be taken out of use; reset the GPU" if pending else ""
+
+
+def _processes(library: Library, handle: Handle) -> tuple[Process, ...] | None:
+    running = nvml.attempt(library.nvmlDeviceGetComputeRunningProcesses, handle)
+    if running is None:
+        return None
+    running += nvml.attempt(library.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+    since_us = int((time.time() - _COMPUTE_WINDOW_S) * 1e6)
+    samples = running and nvml.attempt(library.nvmlDeviceGetProcessUtilization, handle, since_us)
+    compute = {sample.pid: sample.smUtil for sample in samples or ()}
+    # A process that both computes and draws is in both lists, with the same memory.
+    memory = {each.pid: each.usedGpuMemory for each in running}
+    return tuple(
+        Process(pid, None if used is None else used // MIB, compute.get(pid, 0))
+        for pid, used in memory.items()
+    )

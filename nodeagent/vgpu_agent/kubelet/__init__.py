@@ -1,0 +1,1 @@
+"""The device plugin: which container the kubelet is admitting, and what it gets."""

@@ -1,0 +1,47 @@
+"""The checks that still hold if the operator went wrong, or was bypassed."""
+
+from collections.abc import Iterable, Mapping
+
+from vgpu_agent.offer import OfferedGpu
+from vgpu_api import asks, names, slices
+from vgpu_api.asks import Ask
+from vgpu_api.errors import InvalidError
+from vgpu_api.pods import Pod
+from vgpu_api.slices import IDLE, Load, Slice, Slices
+
+
+def slices_for(pod: Pod, container: str) -> tuple[Ask, tuple[Slice, ...]]:
+    held = slices.of_pod(pod).get(container, ())
+    ask = next(ask for ask in asks.of_pod(pod.spec) if ask.container == container)
+    if len({each.gpu for each in held}) != ask.gpus or len(held) != ask.gpus:
+        raise InvalidError(
+            f"annotation {names.SLICES} gives container {container} {len(held)} of its {ask.gpus} "
+            f"GPUs; only the operator assigns them, so recreate the pod with schedulerName: "
+            f"{names.SCHEDULER} and without nodeName"
+        )
+    return ask, held
+
+
+def check_room(
+    pod: Pod, admitted: Iterable[tuple[Pod, Slices]], gpus: Mapping[str, OfferedGpu]
+) -> None:
+    """Compares with the physical GPU: what can be booked may have shrunk since the bind."""
+    taken: dict[str, Load] = {}
+    for other, held in admitted:
+        for uuid, load in slices.peak_loads(held, slices.phases_of(other.spec)).items():
+            taken[uuid] = taken.get(uuid, IDLE).plus(load)
+    for uuid, load in slices.peak_loads(slices.of_pod(pod), slices.phases_of(pod.spec)).items():
+        if (gpu := gpus.get(uuid)) is None:
+            raise InvalidError(f"GPU {uuid} is not on this node; recreate the pod")
+        if gpu.status.fault:
+            raise InvalidError(
+                f"GPU {uuid} has just failed ({gpu.status.reason}); recreate the pod"
+            )
+        before = taken.get(uuid, IDLE)
+        after = before.plus(load)
+        if after.memory_mib > gpu.ceiling_mib or after.cores > 100:
+            raise InvalidError(
+                f"its {load.memory_mib} MiB and {load.cores}% of compute would overcommit GPU "
+                f"{uuid}, where {before.memory_mib} of {gpu.ceiling_mib} MiB and {before.cores}% "
+                "are taken; recreate the pod"
+            )

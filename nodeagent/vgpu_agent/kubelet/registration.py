@@ -1,0 +1,93 @@
+"""Stays registered with the kubelet, which never dials a plugin again by itself."""
+
+import asyncio
+import logging
+from pathlib import Path
+
+import grpc
+
+from vgpu_agent.kubelet import pod_resources
+from vgpu_agent.kubelet.plugin import DevicePlugin
+from vgpu_api import names
+from vgpu_api.errors import SetupError
+from vgpu_protos import deviceplugin_pb2 as pb
+from vgpu_protos import deviceplugin_pb2_grpc as rpc
+
+log = logging.getLogger(__name__)
+
+_LOOK_EVERY_S = 0.5
+_PATIENCE_S = 15
+_LONGEST_SOCKET_PATH = 107
+
+
+class Registration:
+    def __init__(self, kubelet_dir: Path, plugin: DevicePlugin) -> None:
+        self.problem: str | None = "not registered with the kubelet yet"
+        self._kubelet = kubelet_dir / "device-plugins" / "kubelet.sock"
+        self._socket = self._kubelet.with_name("vgpu.sock")
+        self._plugin = plugin
+        if len(bytes(self._kubelet)) > _LONGEST_SOCKET_PATH:
+            raise SetupError(f"{self._kubelet} is too long for a socket; shorten --kubelet-dir")
+
+    async def run(self) -> None:
+        while True:
+            if self._kubelet.exists():
+                await self._serve()
+            else:
+                self._complain(f"waiting for the kubelet's {self._kubelet}; check --kubelet-dir")
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    async def _serve(self) -> None:
+        """Returns when the kubelet has let go of us."""
+        server = grpc.aio.server()
+        rpc.add_DevicePluginServicer_to_server(self._plugin, server)
+        try:
+            server.add_insecure_port(f"unix:{self._socket}")
+            await server.start()
+            await self._register()
+            log.info("registered %s with the kubelet", names.GPU)
+            self.problem = None
+            await self._until_dropped()
+            self._complain("the kubelet has restarted or hung up; registering again")
+        except grpc.aio.AioRpcError as error:
+            self._complain(f"cannot register with the kubelet: {error.details()}")
+        except RuntimeError:
+            self._complain(f"cannot listen on {self._socket}; the agent needs to write there")
+        finally:
+            await server.stop(grace=None)
+
+    async def _register(self) -> None:
+        request = pb.RegisterRequest(
+            version="v1beta1",
+            endpoint=self._socket.name,
+            resource_name=names.GPU,
+            options=pb.DevicePluginOptions(
+                pre_start_required=True, get_preferred_allocation_available=True
+            ),
+        )
+        async with pod_resources.channel_to(self._kubelet) as channel:
+            await rpc.RegistrationStub(channel).Register(request, timeout=_PATIENCE_S)
+
+    async def _until_dropped(self) -> None:
+        """A kubelet that starts deletes every socket. One that merely hangs up ends our stream."""
+        first_stream_by = asyncio.get_running_loop().time() + _PATIENCE_S
+        kubelet = _identity_of(self._kubelet)
+        while self._socket.exists() and _identity_of(self._kubelet) == kubelet:
+            if self._plugin.streams:
+                first_stream_by = 0
+            elif asyncio.get_running_loop().time() > first_stream_by:
+                return
+            await asyncio.sleep(_LOOK_EVERY_S)
+
+    def _complain(self, problem: str) -> None:
+        if problem != self.problem:
+            log.warning("%s", problem)
+        self.problem = problem
+
+
+def _identity_of(socket: Path) -> tuple[int, int] | None:
+    try:
+        found = socket.stat()
+    except FileNotFoundError:
+        return None
+    return found.st_ino, found.st_mtime_ns

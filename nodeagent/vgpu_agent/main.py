@@ -1,0 +1,53 @@
+"""Starts the agent."""
+
+import asyncio
+import functools
+import logging
+
+from vgpu_agent import metrics, nvml
+from vgpu_agent.agent import Agent
+from vgpu_agent.gpus.sensor import Sensor
+from vgpu_agent.options import Options
+from vgpu_agent.simulator.library import SimulatedNvml
+from vgpu_agent.simulator.machine import Machine
+from vgpu_agent.usage_metrics import Usage
+from vgpu_api import preflight, probes, tasks
+from vgpu_api.errors import SetupError
+from vgpu_api.kube import Kube, persist
+
+log = logging.getLogger(__name__)
+
+
+async def run(options: Options) -> None:
+    stop = tasks.set_on_signal(asyncio.Event())
+    async with Kube.connect() as kube:
+        try:
+            options.state_dir.mkdir(parents=True, exist_ok=True)
+            agent = Agent(kube, options, _sensor(options))
+        except OSError as error:
+            raise SetupError(f"{error}. Choose a --state-dir that the agent can write.") from None
+        metrics.REGISTRY.register(Usage(agent))
+        async with probes.serve(
+            options.http,
+            metrics.REGISTRY,
+            ready=agent.unready,
+            alive=lambda: agent.monitor.needs_restart,
+        ):
+            await tasks.race(stop.wait(), _work(kube, agent))
+    log.info("stopped")
+
+
+async def _work(kube: Kube, agent: Agent) -> None:
+    await persist(functools.partial(preflight.check, kube), "reach the API server")
+    await agent.run()
+
+
+def _sensor(options: Options) -> Sensor:
+    if options.simulate is None:
+        return Sensor(lambda: nvml.real(options.host.driver().library), options.host)
+    state_file = options.state_dir / "simulated.json"
+    library = SimulatedNvml(
+        Machine(options.simulate, node=options.node_name, state_file=state_file)
+    )
+    log.info("simulating GPUs: %s", options.simulate)
+    return Sensor(lambda: library, None)

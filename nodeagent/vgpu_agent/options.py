@@ -1,0 +1,24 @@
+"""How the agent was started."""
+
+import dataclasses
+from pathlib import Path
+
+from vgpu_agent.gpus.xids import XidTable
+from vgpu_agent.host import Host
+from vgpu_agent.kubelet.handover import CdiUse
+from vgpu_api.probes import Endpoint
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Options:
+    node_name: str
+    kubelet_dir: Path
+    state_dir: Path
+    http: Endpoint = dataclasses.field(default_factory=Endpoint)
+    simulate: str | None = None
+    host: Host = dataclasses.field(default_factory=Host)
+    cdi: CdiUse = CdiUse.AUTO
+    preload: bool = True
+    xids: XidTable = dataclasses.field(default_factory=XidTable)
+    poll_s: float = 5
+    recovery_s: float = 300

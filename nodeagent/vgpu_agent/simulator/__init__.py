@@ -1,0 +1,1 @@
+"""Simulated GPUs, offered through the functions of pynvml."""

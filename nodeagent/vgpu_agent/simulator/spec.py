@@ -1,0 +1,91 @@
+"""What `--simulate` takes: a list like 8xA100-80GB, or a YAML file."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+import yaml
+
+from vgpu_agent import nvml
+from vgpu_agent.simulator import models
+from vgpu_api.asks import MAX_GPUS
+from vgpu_api.errors import InvalidError
+
+_LARGEST_FILE = 2**20
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
+
+
+class _Entry(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    pass
+
+
+class ProcessSpec(_Entry, frozen=True):
+    pid: Count
+    memory_mib: Count | None = msgspec.field(default=None, name="memoryMiB")
+    compute: Count = 0
+
+
+class GpuSpec(_Entry, frozen=True):
+    model: str
+    register_events: str | int = "SUCCESS"
+    xids: tuple[Count, ...] | None = None
+    reset: bool = False
+    supported_events: Count | None = None
+    errors: dict[str, str | int] = {}
+    mig: bool = False
+    remap: Literal["pending", "failed"] | None = None
+    processes: tuple[ProcessSpec, ...] | None = None
+
+    def __post_init__(self) -> None:
+        models.named(self.model)
+        for code in self.register_events, *self.errors.values():
+            code_of(code)
+        for function in self.errors:
+            if not function.startswith("nvml") or not hasattr(nvml.api, function):
+                raise InvalidError(f"{function} is not a function of pynvml")
+
+
+class Spec(_Entry, frozen=True):
+    gpus: Annotated[tuple[GpuSpec, ...], msgspec.Meta(max_length=MAX_GPUS)]
+    driver: str | float = "580.95.05"
+    init: str | int = "SUCCESS"
+    hang: bool = False
+
+    def __post_init__(self) -> None:
+        code_of(self.init)
+
+
+def code_of(name: str | int) -> int:
+    key = (
+        re.sub(r"[ -]", "_", str(name).strip().upper()).removeprefix("NVML_").removeprefix("ERROR_")
+    )
+    if key in nvml.CODES or name in nvml.CODES.values():
+        return nvml.CODES.get(key) or (name if isinstance(name, int) else 0)
+    raise InvalidError(f"{name!r} is not an NVML return code, such as NOT_SUPPORTED or UNKNOWN")
+
+
+def is_file(text: str) -> bool:
+    return "/" in text or text.casefold().endswith((".yaml", ".yml")) or Path(text).is_file()
+
+
+def from_list(text: str) -> Spec:
+    gpus: list[GpuSpec] = []
+    for part in filter(str.strip, re.split(r"[,;+]", text)):
+        count, model = "1", part
+        if match := re.fullmatch(r"\s*(\d{1,9})\s*[xX*\u00d7](.*)", part):
+            count, model = match.groups()
+        gpus += [GpuSpec(model.strip())] * min(int(count), MAX_GPUS + 1)
+    if not 1 <= len(gpus) <= MAX_GPUS:
+        raise InvalidError(f"{text!r} must name 1 to {MAX_GPUS} GPUs, as in 8xA100-80GB")
+    return Spec(tuple(gpus))
+
+
+def from_file(path: Path) -> Spec:
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise InvalidError("it is over 1 MiB")
+        return msgspec.convert(yaml.safe_load(path.read_bytes()), Spec, strict=False)
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        problem = " ".join(str(error).split())
+        raise InvalidError(f"{path}: {problem}. Write it like: gpus: [{{model: T4}}]") from None

@@ -1,0 +1,63 @@
+"""What the agent keeps on disk, to outlive its own restart."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from vgpu_api.errors import SetupError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_VERSION = 1
+
+
+class _Envelope(msgspec.Struct):
+    v: int
+    items: msgspec.Raw
+
+
+class StateFile(Generic[T]):
+    def __init__(self, path: Path, kind: type[T]) -> None:
+        self._path = path
+        self._kind: Any = kind
+
+    def load(self) -> list[T]:
+        try:
+            envelope = msgspec.json.decode(self._path.read_bytes(), type=_Envelope)
+            if envelope.v > _VERSION:
+                raise SetupError(f"{self._path} comes from a newer agent; run that version again")
+            return [
+                self._decode(item)
+                for item in msgspec.json.decode(envelope.items, type=list[msgspec.Raw])
+            ]
+        except FileNotFoundError:
+            return []
+        except msgspec.DecodeError as error:
+            kept = self._path.replace(self._path.with_suffix(".damaged"))
+            log.warning(
+                "starting without %s, which is damaged (%s); kept as %s", self._path, error, kept
+            )
+            return []
+
+    def save(self, items: list[T]) -> None:
+        write_atomically(self._path, msgspec.json.encode({"v": _VERSION, "items": items}))
+
+    def _decode(self, raw: msgspec.Raw) -> T:
+        item: T = msgspec.json.decode(raw, type=self._kind)
+        return item
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Whoever has the old file open or mounted keeps it."""
+    draft = path.with_name(f".{path.name}.draft")
+    with draft.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.chmod(0o644)
+    draft.replace(path)

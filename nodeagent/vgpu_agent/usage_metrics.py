@@ -1,0 +1,103 @@
+"""Prometheus metrics of what each GPU and each container uses, read at each scrape."""
+
+import time
+from collections.abc import Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from vgpu_agent.agent import Agent
+from vgpu_api.quantity import MIB
+
+_GPU = ("node", "gpu", "model")
+_CONTAINER = ("node", "namespace", "pod", "container")
+_SLICE = (*_CONTAINER, "gpu")
+
+
+class Usage(Collector):
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._node = agent.node.name
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._gpus()
+        yield from self._slices()
+        yield from self._enforcement()
+        yield from self._chargeback()
+
+    def _gpus(self) -> Iterator[Metric]:
+        healthy = _gauge("gpu_healthy", "1 while the GPU is in service.", _GPU)
+        size = _gauge("gpu_memory_bytes", "Memory, less what the driver reserves.", _GPU)
+        used = _gauge("gpu_memory_used_bytes", "Memory in use, as NVML reports it.", _GPU)
+        foreign = _gauge("gpu_memory_foreign_bytes", "Memory held outside any slice.", _GPU)
+        compute = _gauge("gpu_compute_used_ratio", "Share of time spent computing.", _GPU)
+        monitor = self._agent.monitor
+        for uuid, gpu in self._agent.offer.gpus.items():
+            labels = [self._node, uuid, gpu.card.model]
+            healthy.add_metric(labels, gpu.status.healthy)
+            foreign.add_metric(labels, gpu.status.foreign_mib * MIB)
+            if gpu.card.memory_mib:
+                size.add_metric(labels, gpu.card.memory_mib * MIB)
+            reading = None if monitor.outage else monitor.survey.readings.get(uuid)
+            if reading and reading.used_mib is not None:
+                used.add_metric(labels, reading.used_mib * MIB)
+            if reading and reading.compute_percent is not None:
+                compute.add_metric(labels, reading.compute_percent / 100)
+        yield from (healthy, size, used, foreign, compute)
+
+    def _slices(self) -> Iterator[Metric]:
+        memory_limit = _gauge("container_memory_limit_bytes", "The slice's memory.", _SLICE)
+        compute_limit = _gauge("container_compute_limit_ratio", "The slice's compute.", _SLICE)
+        memory = _gauge("container_memory_used_bytes", "GPU memory in use.", _SLICE)
+        compute = _gauge(
+            "container_compute_used_ratio", "Share of the GPU's compute in use.", _SLICE
+        )
+        census = self._agent.census
+        used: dict[tuple[str, ...], tuple[int, int]] = {}
+        for grant in self._agent.grants.all():
+            for held in grant.slices:
+                key = (self._node, *grant.pod.split("/"), grant.container, held.gpu)
+                memory_limit.add_metric(key, held.memory_mib * MIB)
+                compute_limit.add_metric(key, held.cores / 100)
+                if held.gpu in census.foreign_mib:  # NVML listed its processes.
+                    used[key] = 0, 0
+        for use in census.uses:
+            key = (self._node, *use.pod.key.split("/"), use.container, use.gpu)
+            used[key] = use.memory_mib, use.compute_percent
+        for key, (mib, percent) in used.items():
+            memory.add_metric(key, mib * MIB)
+            compute.add_metric(key, percent / 100)
+        yield from (memory_limit, compute_limit, memory, compute)
+
+    def _enforcement(self) -> Iterator[Metric]:
+        level = _gauge("enforcement", "1 for the node's level of enforcement.", ("node", "level"))
+        level.add_metric([self._node, self._agent.status.enforcement], 1)
+        breaches = _gauge(
+            "slice_violation", "1 while a container is outside its slice.", (*_SLICE, "kind")
+        )
+        for breach in self._agent.watchdog.breaches:
+            use = breach.use
+            labels = [self._node, *use.pod.key.split("/"), use.container, use.gpu, breach.kind]
+            breaches.add_metric(labels, 1)
+        yield from (level, breaches)
+
+    def _chargeback(self) -> Iterator[Metric]:
+        chargeback = self._agent.chargeback
+        chargeback.accrue(time.monotonic())
+        description = "Time that slices were held, in seconds of a whole GPU."
+        containers = CounterMetricFamily(
+            "vgpu_container_gpu_seconds", description, labels=_CONTAINER
+        )
+        for (uid, container), seconds in chargeback.by_container.items():
+            if grant := self._agent.grants.of(uid, container):
+                containers.add_metric([self._node, *grant.pod.split("/"), container], seconds)
+        namespaces = CounterMetricFamily(
+            "vgpu_namespace_gpu_seconds", description, labels=_CONTAINER[:2]
+        )
+        for namespace, seconds in chargeback.by_namespace.items():
+            namespaces.add_metric([self._node, namespace], seconds)
+        yield from (containers, namespaces)
+
+
+def _gauge(name: str, description: str, labels: tuple[str, ...]) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"vgpu_{name}", description, labels=labels)
