@@ -1,0 +1,3 @@
+from vgpu_cli.main import app
+
+app(prog_name="vgpu")

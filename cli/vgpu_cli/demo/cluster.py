@@ -1,0 +1,58 @@
+"""The demo's cluster: a control plane, the operator, and an agent for each node."""
+
+import sys
+
+from vgpu_api import paths
+from vgpu_api.kube import Kube
+from vgpu_api.pods import Pod
+from vgpu_api.vgpunodes import VGPUNode
+from vgpu_cli.demo import workload
+from vgpu_cli.local import kubelet
+from vgpu_cli.local.control_plane import ControlPlane
+from vgpu_cli.local.processes import VGPU
+
+
+async def start_nodes(plane: ControlPlane, kube: Kube) -> None:
+    env, start = {"KUBECONFIG": str(plane.kubeconfig)}, plane.processes.start
+    start("operator", [*VGPU, "operator"], env)
+    for name, gpus in workload.NODES.items():
+        await kube.post(paths.NODES, kubelet.node_manifest(name))
+        folder = plane.folder / name
+        folder.mkdir()
+        (folder / "gpus.yaml").write_text(f"{gpus}\n")
+        flags = [
+            f"--kubelet-dir={folder}",
+            f"--state-dir={folder}/state",
+            f"--simulate={folder}/gpus.yaml",
+        ]
+        start(f"agent-{name}", [*VGPU, "agent", f"--node-name={name}", *flags], env)
+    start("kubelets", [sys.executable, "-m", kubelet.__name__, plane.folder, *workload.NODES], env)
+
+    async def all_ready() -> bool:
+        nodes = await kube.list(paths.VGPUNODES, VGPUNode)
+        return sum(node.status.usage.get("ready") == "True" for node in nodes) == len(
+            workload.NODES
+        )
+
+    await plane.processes.until(all_ready, "the nodes")
+
+
+async def run_workload(plane: ControlPlane, kube: Kube) -> None:
+    pods = workload.pods()
+    for pod in pods:
+        await kube.post(paths.pods("default"), pod)
+        await _until_settled(plane, kube, pod["metadata"]["name"])
+
+    async def reported() -> bool:
+        nodes = await kube.list(paths.VGPUNODES, VGPUNode)
+        return sum(node.status.usage["pods"] for node in nodes) == len(pods) - 1
+
+    await plane.processes.until(reported, "the operator's summary")
+
+
+async def _until_settled(plane: ControlPlane, kube: Kube, name: str) -> None:
+    async def settled() -> bool:
+        status = (await kube.get(paths.pod("default", name), Pod)).status
+        return bool(status.conditions) if name == workload.WAITING else status.phase == "Running"
+
+    await plane.processes.until(settled, f"pod {name}", timeout_s=30)

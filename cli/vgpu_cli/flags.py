@@ -1,0 +1,44 @@
+"""Flags that several commands share."""
+
+import enum
+from typing import Annotated, Any
+
+import typer
+
+
+def setting(flag: str, description: str, **more: Any) -> Any:
+    """A flag of the operator or the agent, each of which has a variable too."""
+    variable = "VGPU_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, envvar=variable, help=description, case_sensitive=False, **more)
+
+
+class LogFormat(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class LogLevel(enum.StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
+
+
+class Format(enum.StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    YAML = "yaml"
+
+
+HttpPort = Annotated[
+    int | None,
+    setting("--http-port", "Serve /metrics, /healthz and /readyz here.", min=1, max=65535),
+]
+Host = Annotated[str | None, setting("--host", "Listen on this address only, rather than on all.")]
+LogFormatFlag = Annotated[LogFormat, setting("--log-format", "How each line is written.")]
+LogLevelFlag = Annotated[LogLevel, setting("--log-level", "The least that is logged.")]
+
+Kubeconfig = Annotated[str | None, typer.Option(help="The kubeconfig file, as for kubectl.")]
+Context = Annotated[str | None, typer.Option(help="The kubeconfig's context, as for kubectl.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="As for kubectl.")]
+Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="The format.")]

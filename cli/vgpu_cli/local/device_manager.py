@@ -1,0 +1,136 @@
+"""A stand-in for the kubelet's device manager, speaking its two gRPC contracts."""
+
+import asyncio
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from vgpu_agent.kubelet.pod_resources import channel_to
+from vgpu_api import names, quantity
+from vgpu_api.pods import Pod
+from vgpu_protos import deviceplugin_pb2 as pb
+from vgpu_protos import deviceplugin_pb2_grpc as plugin_rpc
+from vgpu_protos import podresources_pb2 as listing
+from vgpu_protos import podresources_pb2_grpc as listing_rpc
+
+
+class AdmissionError(Exception):
+    pass
+
+
+@dataclasses.dataclass
+class AdmittedPod:
+    pod: Pod
+    slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    responses: dict[str, pb.ContainerAllocateResponse] = dataclasses.field(default_factory=dict)
+
+
+class DeviceManager(plugin_rpc.RegistrationServicer, listing_rpc.PodResourcesListerServicer):
+    def __init__(self, folder: Path, on_devices: Callable[[], object] = lambda: None) -> None:
+        self.folder = folder
+        self.devices: dict[str, bool] = {}
+        """Whether each is healthy."""
+        self.pods: dict[str, AdmittedPod] = {}
+        self.plugin: Any = None
+        self._on_devices = on_devices
+        self._server: grpc.aio.Server | None = None
+        self._stream: asyncio.Task[None] | None = None
+
+    async def start(self) -> None:
+        self._server = grpc.aio.server()
+        plugin_rpc.add_RegistrationServicer_to_server(self, self._server)
+        listing_rpc.add_PodResourcesListerServicer_to_server(self, self._server)
+        for name in "pod-resources", "device-plugins":
+            (self.folder / name).mkdir(parents=True, exist_ok=True)
+            for socket in (self.folder / name).glob("*.sock"):
+                socket.unlink()
+            self._server.add_insecure_port(f"unix:{self.folder / name / 'kubelet.sock'}")
+        await self._server.start()
+
+    async def stop(self) -> None:
+        await self.hang_up()
+        if self._server:
+            await self._server.stop(grace=None)
+
+    async def hang_up(self) -> None:
+        if self._stream:
+            self._stream.cancel()
+            await asyncio.wait([self._stream])
+
+    async def Register(self, request: pb.RegisterRequest, context: Any) -> pb.Empty:
+        await self.hang_up()
+        self._stream = asyncio.create_task(self._follow(request.endpoint))
+        return pb.Empty()
+
+    async def List(self, request: object, context: Any) -> listing.ListPodResourcesResponse:
+        reply = listing.ListPodResourcesResponse()
+        for admitted in self.pods.values():
+            metadata = admitted.pod.metadata
+            entry = reply.pod_resources.add(name=metadata.name, namespace=metadata.namespace)
+            for container in admitted.pod.spec.lasting_containers:
+                listed = entry.containers.add(name=container.name)
+                for slot in admitted.slots.get(container.name, ()):
+                    listed.devices.add(resource_name=names.GPU, device_ids=[slot])
+        return reply
+
+    async def admit(self, pod: Pod) -> AdmittedPod:
+        """Allocates for each container in turn, and then clears each for starting."""
+        admitted = self.pods[pod.metadata.uid] = AdmittedPod(pod)
+        lasting = {container.name for container in pod.spec.lasting_containers}
+        reusable: list[str] = []
+        try:
+            for container in pod.spec.init_containers + pod.spec.containers:
+                if count := quantity.parse(container.resources.limits.get(names.GPU, 0)):
+                    slots = await self._choose(count, reusable)
+                    admitted.responses[container.name] = await self.allocate(slots)
+                    admitted.slots[container.name] = slots
+                    reusable = [slot for slot in reusable if slot not in slots]
+                    reusable += [] if container.name in lasting else slots
+            for slots in admitted.slots.values():
+                await self.plugin.PreStartContainer(pb.PreStartContainerRequest(devices_ids=slots))
+        except (grpc.aio.AioRpcError, AdmissionError) as error:
+            self.pods.pop(pod.metadata.uid, None)
+            details = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
+            raise AdmissionError(f"Allocate failed due to {details}") from None
+        return admitted
+
+    async def allocate(self, slots: list[str]) -> pb.ContainerAllocateResponse:
+        request = pb.AllocateRequest()
+        request.container_requests.add(devices_ids=slots)
+        reply: pb.AllocateResponse = await self.plugin.Allocate(request)
+        return reply.container_responses[0]
+
+    async def _choose(self, count: int, reusable: list[str]) -> list[str]:
+        if len(reusable) >= count:
+            return reusable[:count]
+        taken = {slot for pod in self.pods.values() for held in pod.slots.values() for slot in held}
+        free = [slot for slot, healthy in self.devices.items() if healthy and slot not in taken]
+        if len(reusable + free) < count:
+            raise AdmissionError("too few healthy devices")
+        request = pb.PreferredAllocationRequest()
+        request.container_requests.add(
+            available_deviceIDs=reusable + free,
+            must_include_deviceIDs=reusable,
+            allocation_size=count,
+        )
+        reply = await self.plugin.GetPreferredAllocation(request)
+        preferred = [slot for slot in reply.container_responses[0].deviceIDs if slot in free]
+        return list(dict.fromkeys(reusable + preferred + free))[:count]
+
+    async def _follow(self, endpoint: str) -> None:
+        try:
+            async with channel_to(self.folder / "device-plugins" / endpoint) as channel:
+                self.plugin = plugin_rpc.DevicePluginStub(channel)
+                with contextlib.suppress(grpc.aio.AioRpcError):
+                    async for update in self.plugin.ListAndWatch(pb.Empty()):
+                        self.devices = {
+                            each.ID: each.health == "Healthy" for each in update.devices
+                        }
+                        self._on_devices()
+        finally:
+            self.devices = dict.fromkeys(self.devices, False)
+            self._on_devices()

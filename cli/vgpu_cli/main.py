@@ -1,0 +1,19 @@
+"""The `vgpu` command, which is also `kubectl vgpu`."""
+
+import typer
+
+from vgpu_cli.commands import agent, clear_fault, demo, explain, operator, status
+
+app = typer.Typer(
+    help="Share NVIDIA GPUs between Kubernetes pods.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(demo.demo)
+app.command()(status.status)
+app.command()(explain.explain)
+app.command()(clear_fault.clear_fault)
+app.command()(operator.operator)
+app.command()(agent.agent)

@@ -1,0 +1,1 @@
+"""What `vgpu status` and `vgpu explain` show."""
