@@ -1,0 +1,20 @@
+# For amd64 and arm64: every dependency has wheels for both, so no compiler is needed.
+ARG BASE=python:3.13-slim
+
+FROM ${BASE} AS build
+WORKDIR /source
+COPY pyproject.toml README.md ./
+COPY api api
+COPY cli cli
+COPY crds crds
+COPY nodeagent nodeagent
+COPY operator operator
+COPY protos protos
+RUN ["python3", "-m", "venv", "/opt/vgpu"]
+RUN ["/opt/vgpu/bin/pip", "install", "--no-cache-dir", "--only-binary=:all:", "."]
+
+FROM ${BASE}
+COPY --from=build /opt/vgpu /opt/vgpu
+ENV PATH=/opt/vgpu/bin:/usr/local/bin:/usr/bin:/bin
+USER 65532
+ENTRYPOINT ["vgpu"]

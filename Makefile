@@ -1,0 +1,46 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: demo test test-root test-gpu test-parity lint manifests protos benchmark
+
+demo: $(READY)
+	$(BIN)/vgpu demo $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest $(ARGS)
+
+# A real kubelet and containerd. Needs root, and the Debian packages in .ci/run.
+test-root: $(READY)
+	$(BIN)/pytest -m root $(ARGS)
+
+# Skips without an NVIDIA GPU.
+test-gpu: $(READY)
+	$(BIN)/pytest tests/gpu -rs $(ARGS)
+
+# Compares feasible nodes with kube-scheduler's on all cases, not only the quick subset.
+test-parity: $(READY)
+	PARITY_CASES=2000 $(BIN)/pytest tests/parity --timeout 3000 $(ARGS)
+
+lint: $(READY)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmark: $(READY)
+	$(BIN)/python -m benchmarks.drain $(ARGS)
+	$(BIN)/python -m benchmarks.agent
+
+manifests: $(READY)
+	$(BIN)/python -m tests.support.chart > manifests/vgpu.yaml
+
+protos: $(READY)
+	PATH=$(BIN):$$PATH python -m grpc_tools.protoc -Iprotos --python_out=protos \
+	    --grpc_python_out=protos --mypy_out=protos --mypy_grpc_out=protos protos/vgpu_protos/*.proto
+
+$(READY): pyproject.toml $(wildcard crds/*.yaml)
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.12 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

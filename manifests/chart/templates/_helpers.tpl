@@ -1,0 +1,22 @@
+{{- define "vgpu.labels" -}}
+app.kubernetes.io/name: vgpu
+app.kubernetes.io/component: {{ . }}
+{{- end }}
+
+{{- define "vgpu.probes" -}}
+livenessProbe:
+  httpGet: {path: /healthz, port: http}
+  timeoutSeconds: 10
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: http}
+  periodSeconds: 2
+  timeoutSeconds: 10
+{{- end }}
+
+{{/* A CEL expression: whether the pod in `object` names one of our resources. */}}
+{{- define "vgpu.asksForSlices" -}}
+(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
+c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+{{- end }}

@@ -1,0 +1,76 @@
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: vgpu-agent
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "vgpu.labels" "agent" | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "vgpu.labels" "agent" | nindent 6 }}
+  updateStrategy:
+    # With a surge, the old agent's leaving would make the kubelet drop the new one.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels: {{- include "vgpu.labels" "agent" | nindent 8 }}
+    spec:
+      serviceAccountName: vgpu-agent
+      priorityClassName: system-node-critical
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector:
+        vgpu.io/enabled: "true"
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      # NVML names processes by their host IDs, and the watchdog reads their cgroups.
+      hostPID: true
+      containers:
+        - name: agent
+          image: {{ .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args:
+            - agent
+            - --http-port=8080
+            - --host-root=/host
+            - --state-dir={{ .Values.agent.stateDir }}
+            - --cdi={{ .Values.agent.cdi }}
+            - --log-format={{ .Values.logFormat }}
+            {{- if not .Values.preload.enabled }}
+            - --no-preload
+            {{- end }}
+            {{- with .Values.agent.driverRoot }}
+            - --driver-root={{ . }}
+            {{- end }}
+            {{- with .Values.agent.simulate }}
+            - {{ printf "--simulate=%s" . | quote }}
+            {{- end }}
+            {{- range .Values.agent.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - name: VGPU_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: http, containerPort: 8080}
+          {{- include "vgpu.probes" . | nindent 10 }}
+          resources: {{- toYaml .Values.agent.resources | nindent 12 }}
+          securityContext:
+            # To open the GPUs without NVIDIA's runtime, and to set the driver's memory limits.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: {{ .Values.agent.stateDir | quote }}}
+            # The driver's library, CDI specs and cgroups, also those that appear later.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - name: device-plugins
+          hostPath: {path: {{ .Values.agent.devicePluginsDir | quote }}, type: Directory}
+        - name: pod-resources
+          hostPath: {path: "{{ .Values.agent.kubeletDir }}/pod-resources", type: Directory}
+        - name: state
+          hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}
+        - name: host
+          hostPath: {path: /}

@@ -1,0 +1,73 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: vgpu-operator
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "vgpu.labels" "operator" | nindent 4 }}
+spec:
+  replicas: {{ .Values.operator.replicas }}
+  selector:
+    matchLabels: {{- include "vgpu.labels" "operator" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "vgpu.labels" "operator" | nindent 8 }}
+    spec:
+      serviceAccountName: vgpu-operator
+      priorityClassName: system-cluster-critical
+      enableServiceLinks: false
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector: {{ toJson .Values.operator.nodeSelector }}
+      tolerations: {{ toJson .Values.operator.tolerations }}
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "vgpu.labels" "operator" | nindent 14 }}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: {{ .Values.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          args:
+            - operator
+            - --http-port=8080
+            - --webhook-port=9443
+            - --kube-qps={{ .Values.operator.kubeQPS }}
+            - --kube-burst={{ .Values.operator.kubeBurst }}
+            - --log-format={{ .Values.logFormat }}
+            {{- with .Values.runtimeClassName }}
+            - --runtime-class={{ . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
+          {{- include "vgpu.probes" . | nindent 10 }}
+          lifecycle:
+            # Webhook calls still arrive until the Service has dropped this pod.
+            preStop:
+              sleep: {seconds: 2}
+          resources: {{- toYaml .Values.operator.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: vgpu-operator
+  namespace: {{ .Release.Namespace }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "vgpu.labels" "operator" | nindent 6 }}

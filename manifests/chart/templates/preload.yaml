@@ -1,0 +1,54 @@
+{{- if .Values.preload.enabled }}
+# The agent never waits for this. Until it has run, the node reports only the watchdog.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: vgpu-preload
+  namespace: {{ .Release.Namespace }}
+  labels: {{- include "vgpu.labels" "preload" | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "vgpu.labels" "preload" | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "vgpu.labels" "preload" | nindent 8 }}
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 1
+      imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
+      nodeSelector:
+        vgpu.io/enabled: "true"
+      tolerations: {{ toJson .Values.agent.tolerations }}
+      containers:
+        - name: copy
+          image: {{ .Values.preload.image | quote }}
+          imagePullPolicy: {{ .Values.imagePullPolicy }}
+          command:
+            - sh
+            - -ec
+            - |
+              while true; do
+                if ! [ "${copied-}" ] || ! [ -f /delivered/libvgpu.so ]; then
+                  cp "$LIBRARY" /delivered/draft
+                  mv /delivered/draft /delivered/libvgpu.so
+                  copied=yes
+                fi
+                sleep 60
+              done
+          env:
+            - {name: LIBRARY, value: {{ .Values.preload.library | quote }}}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            requests: {cpu: 1m, memory: 8Mi}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: delivered, mountPath: /delivered}
+      volumes:
+        - name: delivered
+          hostPath: {path: "{{ .Values.agent.stateDir }}/delivered", type: DirectoryOrCreate}
+{{- end }}

@@ -1,0 +1,519 @@
+# Rendered from manifests/chart by `make manifests`. Apply crds/ first.
+---
+# Source: vgpu/templates/namespace.yaml
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: vgpu-system
+  labels:
+    pod-security.kubernetes.io/enforce: privileged
+---
+# Source: vgpu/templates/namespace.yaml
+# GKE admits pods of these priority classes only where a quota names them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: vgpu-critical-pods
+  namespace: vgpu-system
+spec:
+  hard: {pods: "100k"}
+  scopeSelector:
+    matchExpressions:
+      - scopeName: PriorityClass
+        operator: In
+        values: [system-cluster-critical, system-node-critical]
+
+---
+# Source: vgpu/templates/operator.yaml
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: vgpu-operator
+  namespace: vgpu-system
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vgpu
+      app.kubernetes.io/component: operator
+
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vgpu-operator
+  namespace: vgpu-system
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vgpu-agent
+  namespace: vgpu-system
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vgpu-operator
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [list, watch, patch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - {apiGroups: [vgpu.io], resources: [vgpunodes], verbs: [list, watch]}
+  - {apiGroups: [vgpu.io], resources: [vgpunodes/status], verbs: [patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [vgpu-webhook]
+    verbs: [list, watch, patch]
+---
+# Source: vgpu/templates/rbac.yaml
+# The policy vgpu-agents narrows these writes to the agent's own node.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vgpu-agent
+rules:
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [vgpu.io], resources: [vgpunodes], verbs: [list, watch, create, patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpunodes/status], verbs: [patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpuprofiles], verbs: [list, watch]}
+
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vgpu-operator
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vgpu-operator}
+subjects:
+  - {kind: ServiceAccount, name: vgpu-operator, namespace: vgpu-system}
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: vgpu-agent
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: vgpu-agent}
+subjects:
+  - {kind: ServiceAccount, name: vgpu-agent, namespace: vgpu-system}
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: vgpu-operator
+  namespace: vgpu-system
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [vgpu-operator]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [vgpu-webhook]
+    verbs: [list, watch, create, patch]
+---
+# Source: vgpu/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: vgpu-operator
+  namespace: vgpu-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: vgpu-operator}
+subjects:
+  - {kind: ServiceAccount, name: vgpu-operator, namespace: vgpu-system}
+---
+# Source: vgpu/templates/webhook.yaml
+apiVersion: v1
+kind: Service
+metadata:
+  name: vgpu-webhook
+  namespace: vgpu-system
+  labels:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: operator
+spec:
+  selector:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: operator
+  ports:
+    - {name: webhook, port: 443, targetPort: webhook}
+---
+# Source: vgpu/templates/agent.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: vgpu-agent
+  namespace: vgpu-system
+  labels:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: agent
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vgpu
+      app.kubernetes.io/component: agent
+  updateStrategy:
+    # With a surge, the old agent's leaving would make the kubelet drop the new one.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 10%}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: vgpu
+        app.kubernetes.io/component: agent
+    spec:
+      serviceAccountName: vgpu-agent
+      priorityClassName: system-node-critical
+      enableServiceLinks: false
+      imagePullSecrets: []
+      nodeSelector:
+        vgpu.io/enabled: "true"
+      tolerations: [{"operator":"Exists"}]
+      # NVML names processes by their host IDs, and the watchdog reads their cgroups.
+      hostPID: true
+      containers:
+        - name: agent
+          image: "vgpu-operator:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - agent
+            - --http-port=8080
+            - --host-root=/host
+            - --state-dir=/var/lib/vgpu
+            - --cdi=auto
+            - --log-format=text
+          env:
+            - name: VGPU_NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: http, containerPort: 8080}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 10
+          resources:
+            requests:
+              cpu: 20m
+              memory: 128Mi
+          securityContext:
+            # To open the GPUs without NVIDIA's runtime, and to set the driver's memory limits.
+            privileged: true
+            runAsUser: 0
+            readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            - {name: state, mountPath: "/var/lib/vgpu"}
+            # The driver's library, CDI specs and cgroups, also those that appear later.
+            - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+      volumes:
+        - name: device-plugins
+          hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
+        - name: pod-resources
+          hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
+        - name: state
+          hostPath: {path: "/var/lib/vgpu", type: DirectoryOrCreate}
+        - name: host
+          hostPath: {path: /}
+
+---
+# Source: vgpu/templates/preload.yaml
+# The agent never waits for this. Until it has run, the node reports only the watchdog.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: vgpu-preload
+  namespace: vgpu-system
+  labels:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: preload
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vgpu
+      app.kubernetes.io/component: preload
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: vgpu
+        app.kubernetes.io/component: preload
+    spec:
+      automountServiceAccountToken: false
+      priorityClassName: system-node-critical
+      terminationGracePeriodSeconds: 1
+      imagePullSecrets: []
+      nodeSelector:
+        vgpu.io/enabled: "true"
+      tolerations: [{"operator":"Exists"}]
+      containers:
+        - name: copy
+          image: "projecthami/hami:v2.10.0"
+          imagePullPolicy: IfNotPresent
+          command:
+            - sh
+            - -ec
+            - |
+              while true; do
+                if ! [ "${copied-}" ] || ! [ -f /delivered/libvgpu.so ]; then
+                  cp "$LIBRARY" /delivered/draft
+                  mv /delivered/draft /delivered/libvgpu.so
+                  copied=yes
+                fi
+                sleep 60
+              done
+          env:
+            - {name: LIBRARY, value: "/k8s-vgpu/lib/nvidia/libvgpu.so.v2.10.0"}
+            - {name: NVIDIA_VISIBLE_DEVICES, value: void}
+          resources:
+            requests: {cpu: 1m, memory: 8Mi}
+          securityContext:
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: delivered, mountPath: /delivered}
+      volumes:
+        - name: delivered
+          hostPath: {path: "/var/lib/vgpu/delivered", type: DirectoryOrCreate}
+
+---
+# Source: vgpu/templates/operator.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: vgpu-operator
+  namespace: vgpu-system
+  labels:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: operator
+spec:
+  replicas: 2
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: vgpu
+      app.kubernetes.io/component: operator
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: vgpu
+        app.kubernetes.io/component: operator
+    spec:
+      serviceAccountName: vgpu-operator
+      priorityClassName: system-cluster-critical
+      enableServiceLinks: false
+      imagePullSecrets: []
+      nodeSelector: {}
+      tolerations: []
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: vgpu
+              app.kubernetes.io/component: operator
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: operator
+          image: "vgpu-operator:0.1.0"
+          imagePullPolicy: IfNotPresent
+          args:
+            - operator
+            - --http-port=8080
+            - --webhook-port=9443
+            - --kube-qps=5000
+            - --kube-burst=5000
+            - --log-format=text
+          ports:
+            - {name: http, containerPort: 8080}
+            - {name: webhook, containerPort: 9443}
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 10
+          lifecycle:
+            # Webhook calls still arrive until the Service has dropped this pod.
+            preStop:
+              sleep: {seconds: 2}
+          resources:
+            requests:
+              cpu: 200m
+              memory: 256Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: tmp, mountPath: /tmp}
+      volumes:
+        - name: tmp
+          emptyDir: {medium: Memory}
+---
+# Source: vgpu/templates/webhook.yaml
+# The operator fills in caBundle.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: vgpu-webhook
+webhooks:
+  - name: pods.vgpu.io
+    admissionReviewVersions: [v1]
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /pods}
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    timeoutSeconds: 10
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [pods/ephemeralcontainers]
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [vgpu-system]}
+    # The API server checks this itself, so our outage never touches other pods.
+    matchConditions:
+      - name: uses-vgpu
+        expression: >-
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
+          c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+          || ['vgpu.io/queue', 'vgpu.io/gang'].exists(key, key in object.metadata.?labels.orValue({}))
+
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-pods
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [pods, pods/status]
+  variables:
+    - name: bound
+      expression: oldObject != null && oldObject.spec.?nodeName.orValue('') != ''
+  validations:
+    - expression: >-
+        oldObject != null || object.spec.?nodeName.orValue('') == '' ||
+        !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
+        c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+      message: >-
+        spec.nodeName bypasses the scheduler, so the pod would get no slice; use a nodeSelector
+        on kubernetes.io/hostname
+    - expression: >-
+        oldObject == null || object.metadata.?annotations[?'vgpu.io/slices'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/slices']
+      message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
+    - expression: >-
+        !variables.bound || (['vgpu.io/queue', 'vgpu.io/gang'].all(key,
+        object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) &&
+        object.metadata.?annotations[?'vgpu.io/gang-min'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/gang-min'])
+      message: the queue and gang of a bound pod cannot change; recreate the pod
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-bindings
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        operations: [CREATE]
+        resources: [pods/binding, bindings]
+  validations:
+    # By permission, not by name, so that an administrator can run the operator from a laptop.
+    - expression: >-
+        !object.metadata.?annotations[?'vgpu.io/slices'].hasValue() ||
+        request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' ||
+        authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed()
+      message: only the operator assigns slices; remove the annotation vgpu.io/slices
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-agents
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", vgpu.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [nodes/status, vgpunodes, vgpunodes/status]
+  matchConditions:
+    - name: by-an-agent
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-agent'
+  validations:
+    - expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) ==
+        [object.metadata.name]
+      message: an agent may write only its own Node and VGPUNode
+    - expression: >-
+        oldObject == null || (object.?spec == oldObject.?spec &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?annotations == oldObject.metadata.?annotations)
+      message: an agent may not change a spec, labels or annotations
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vgpu-pods
+spec:
+  policyName: vgpu-pods
+  validationActions: [Deny]
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vgpu-bindings
+spec:
+  policyName: vgpu-bindings
+  validationActions: [Deny]
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vgpu-agents
+spec:
+  policyName: vgpu-agents
+  validationActions: [Deny]
