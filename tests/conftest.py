@@ -1,0 +1,54 @@
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.chart import REPO
+from tests.support.cluster import Cluster
+from tests.support.proxy import Proxy
+from vgpu_api.kube import Kube
+from vgpu_cli.local.control_plane import ControlPlane
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+async def plane(tmp_path_factory):
+    plane = ControlPlane(tmp_path_factory.mktemp("control-plane"))
+    try:
+        await plane.start()
+        await plane.apply_crds(REPO / "crds")
+        yield plane
+    finally:
+        plane.processes.kill_all()
+        shutil.rmtree(plane.folder)
+
+
+@pytest.fixture
+async def cluster(plane):
+    folder = Path(tempfile.mkdtemp(prefix="vgpu-"))  # Short, because it holds sockets.
+    async with Kube.connect(plane.target) as kube:
+        cluster = Cluster(plane, kube, folder)
+        yield cluster
+        await cluster.empty()
+    logs = {path.name: path.read_text() for path in (folder / "logs").iterdir()}
+    shutil.rmtree(folder)
+    for name, log in logs.items():
+        print(f"--- {name}\n{log[-20_000:]}")  # pytest shows this when the test has failed.
+    assert not [name for name, log in logs.items() if "Traceback" in log]
+
+
+@pytest.fixture
+async def proxy(cluster):
+    async with Proxy(cluster.plane, cluster.folder).running() as proxy:
+        yield proxy
+        cluster.processes.kill_all()
