@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from vgpu_api.objects import Model
 
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+_INTEGER = re.compile(r"[+-]?[0-9]{1,63}")
 
 
 class Requirement(Model, frozen=True):
@@ -25,7 +25,7 @@ class Requirement(Model, frozen=True):
             case "DoesNotExist":
                 return value is None
             case "Gt" | "Lt" if value is not None and len(self.values) == 1:
-                if not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
+                if not (_is_int64(value) and _is_int64(self.values[0])):
                     return False
                 excess = int(value) - int(self.values[0])
                 return excess > 0 if self.operator == "Gt" else excess < 0
@@ -59,3 +59,7 @@ def equal_to(labels: Mapping[str, str]) -> Requirements:
 
 def matches(requirements: Requirements, labels: Mapping[str, str]) -> bool:
     return all(requirement.accepts(labels.get(requirement.key)) for requirement in requirements)
+
+
+def _is_int64(text: str) -> bool:
+    return bool(_INTEGER.fullmatch(text)) and -(2**63) <= int(text) < 2**63
