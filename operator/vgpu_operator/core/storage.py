@@ -36,33 +36,35 @@ class Storage:
     csi_drivers: dict[str, CsiDriver] = dataclasses.field(default_factory=dict)
     capacities: dict[str, StorageCapacity] = dataclasses.field(default_factory=dict)
     attachments: dict[str, Attachment] = dataclasses.field(default_factory=dict)
-    _attached: dict[str, list[str]] | None = None
+    _attached: dict[str, list[Disk]] | None = None
 
     def changed(self) -> None:
         """To be called after any change to the objects."""
         self._attached = None
 
-    def attached_to(self, node: str) -> list[str]:
+    def attached_to(self, node: str) -> list[Disk]:
+        """As in kube-scheduler, the attachment of a built-in type of volume does not count."""
         if self._attached is None:
             self._attached = {}
             for attachment in self.attachments.values():
-                volume = attachment.spec.source.persistent_volume_name
-                self._attached.setdefault(attachment.spec.node_name, []).append(volume)
+                volume = self.volumes.get(attachment.spec.source.persistent_volume_name)
+                if volume and (csi := volume.spec.csi):
+                    disks = self._attached.setdefault(attachment.spec.node_name, [])
+                    disks.append((csi.driver, csi.volume_handle))
         return self._attached.get(node, [])
 
     def disk_of_claim(self, key: str) -> Disk | None:
         if (claim := self.claims.get(key)) is None:
             return None
-        if claim.spec.volume_name in self.volumes:
-            return self.disk_of_volume(claim.spec.volume_name)
+        if volume := self.volumes.get(claim.spec.volume_name):
+            return _disk_of(volume)
         if (kind := self.classes.get(storage.class_of(claim))) is None:
             return None
         return _DRIVER_OF_PROVISIONER.get(kind.provisioner, kind.provisioner), f"claim {key}"
 
-    def disk_of_volume(self, name: str) -> Disk | None:
-        if (volume := self.volumes.get(name)) is None:
-            return None
-        if volume.spec.csi:
-            return volume.spec.csi.driver, volume.spec.csi.volume_handle
-        drivers = (driver for field, _, driver in _MIGRATED if getattr(volume.spec, field))
-        return next(((driver, f"volume {name}") for driver in drivers), None)
+
+def _disk_of(volume: Volume) -> Disk | None:
+    if volume.spec.csi:
+        return volume.spec.csi.driver, volume.spec.csi.volume_handle
+    drivers = (driver for field, _, driver in _MIGRATED if getattr(volume.spec, field))
+    return next(((driver, f"volume {volume.key}") for driver in drivers), None)

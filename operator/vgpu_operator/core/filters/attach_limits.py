@@ -30,5 +30,5 @@ class AttachLimits:
         """The disks that the node's pods use, and those that a VolumeAttachment holds there."""
         claims = (use for booking in host.bookings.values() for use in booking.footprint.claims)
         used = [self._storage.disk_of_claim(use.key) for use in claims]
-        held = [self._storage.disk_of_volume(name) for name in self._storage.attached_to(host.name)]
+        held = self._storage.attached_to(host.name)
         return [{disk for disk in disks if disk and disk[0] == driver} for disks in (used, held)]
