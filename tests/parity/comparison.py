@@ -1,0 +1,57 @@
+"""Both schedulers' answers for the probes of a scenario."""
+
+import dataclasses
+import json
+
+from tests.parity import staging
+from vgpu_api import paths
+from vgpu_api.pods import Pod
+from vgpu_operator.cluster.intake import Intake
+from vgpu_operator.cluster.sources import Sources
+from vgpu_operator.core.planner import Planner
+from vgpu_operator.core.search import Search
+from vgpu_operator.parsing import pods as parse_pods
+
+
+@dataclasses.dataclass
+class Case:
+    seed: int
+    pod: dict
+    features: list[str]
+    nodes: set[str]
+    ours: set[str]
+    theirs: set[str]
+    their_message: str
+
+    @property
+    def partial(self):
+        return set() < self.theirs < self.nodes
+
+    def __str__(self):
+        return (
+            f"seed {self.seed}, pod {json.dumps(self.pod)}\n"
+            f"  ours:           {sorted(self.ours)}\n"
+            f"  kube-scheduler: {sorted(self.theirs)} ({self.their_message})"
+        )
+
+
+async def compare(kube, kube_scheduler, scenario):
+    async with staging.staged(kube, scenario):
+        ours = await our_feasible_nodes(kube)
+        theirs = await kube_scheduler.judge(scenario)
+    nodes = set(scenario.names("nodes"))
+    pods = {pod.name: pod.body for pod in scenario.all("pods")}
+    return [
+        Case(scenario.seed, pods[name], features, nodes, ours[name], *theirs[name])
+        for name, features in scenario.probes.items()
+    ]
+
+
+async def our_feasible_nodes(kube):
+    planner = Planner()
+    await Sources(kube, Intake(planner)).load()
+    pods = await kube.list(paths.PODS, Pod, {"fieldSelector": "spec.nodeName="})
+    return {
+        pod.name: {fit.node for fit in Search(planner.ledger, pod.shape).fits()}
+        for pod in map(parse_pods.waiting, pods)
+    }
