@@ -1,0 +1,63 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+
+from tests.real_node import images, sandbox
+from tests.real_node.kubernetes import NODE_PROGRAMS, Kubernetes
+from tests.real_node.rig import Rig
+from vgpu_api.kube import Kube
+from vgpu_cli.local import programs
+
+_NEEDED = ("buildah", "busybox", "conntrack", "containerd", "ip", "nft", "runc")
+
+
+@pytest.fixture(scope="package")
+async def installed(tmp_path_factory):
+    if os.geteuid() != 0 or not all(map(shutil.which, _NEEDED)):
+        pytest.fail("these tests need root, and the packages that .ci/run installs", pytrace=False)
+    folder = tmp_path_factory.mktemp("real-node")
+    async with contextlib.AsyncExitStack() as stack:
+        stack.callback(shutil.rmtree, folder)
+        await programs.fetch(*programs.CONTROL_PLANE)
+        await programs.fetch(NODE_PROGRAMS)
+        archives = await images.build(folder / "images")
+
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("no_proxy", "*")
+        kubernetes = Kubernetes(folder, stack.enter_context(sandbox.entered()))
+        stack.callback(kubernetes.processes.kill_all)
+        await kubernetes.start(archives)
+        rig = Rig(
+            kubernetes, await stack.enter_async_context(Kube.connect(kubernetes.plane.target))
+        )
+        try:
+            await rig.install()
+        finally:
+            _describe(rig)
+        yield rig
+
+
+@pytest.fixture
+def watched(installed):
+    """Fails a test during which our programs crashed or were refused something."""
+    before = installed.troubles()
+    yield installed
+    _describe(installed)
+    assert installed.troubles() == before
+
+
+@pytest.fixture
+async def rig(watched):
+    """Leaves no workload behind."""
+    yield watched
+    await watched.clear()
+
+
+def _describe(rig):
+    """pytest shows this when the test has failed."""
+    print(rig.plane.kubectl("get", "pods,events", "--all-namespaces")[-10_000:])
+    for name in "containerd", "kubelet":
+        print(f"--- {name}\n{rig.processes.log_of(name).read_text()[-5_000:]}")
+    for component in "operator", "agent":
+        print(f"--- {component}\n{rig.log_of(component)[-10_000:]}")

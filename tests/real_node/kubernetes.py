@@ -1,0 +1,133 @@
+"""All of Kubernetes on one node, inside the sandbox."""
+
+import json
+import subprocess
+
+from tests.real_node import images
+from tests.real_node.sandbox import ADDRESS, SUBNET, SandboxedProcesses
+from vgpu_cli.local import programs
+from vgpu_cli.local.control_plane import ControlPlane
+
+NODE = "n1"
+NODE_PROGRAMS = f"kubernetes-node {programs.KUBERNETES}.*"
+
+_API_SERVER = (
+    "--service-cluster-ip-range=10.96.0.0/16",  # A pod would keep loopback addresses to itself.
+    "--kubelet-preferred-address-types=InternalIP",
+)
+_CONTAINERD = """
+version = 2
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "{image}"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni = {{ bin_dir = "/usr/lib/cni", conf_dir = "{cni}" }}
+"""
+_BRIDGE = {
+    "type": "bridge",
+    "bridge": "bridge0",
+    "ipam": {
+        "type": "host-local",
+        "ranges": [[{"subnet": SUBNET, "gateway": ADDRESS}]],
+        "routes": [{"dst": "0.0.0.0/0"}],
+    },
+}
+_KUBELET = {
+    "apiVersion": "kubelet.config.k8s.io/v1beta1",
+    "kind": "KubeletConfiguration",
+    "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+    "authorization": {"mode": "AlwaysAllow"},
+    "cgroupsPerQOS": False,
+    "enforceNodeAllocatable": [],
+    "evictionHard": {},
+    "failCgroupV1": False,
+    "failSwapOn": False,
+    "imageGCHighThresholdPercent": 100,
+    "localStorageCapacityIsolation": False,
+    "makeIPTablesUtilChains": False,
+    "maxOpenFiles": 20000,
+    "nodeStatusUpdateFrequency": "2s",
+    "oomScoreAdj": 0,
+    "protectKernelDefaults": True,
+    "resolvConf": "",
+    "volumePluginDir": "/var/lib/kubelet/volume-plugins",
+}
+
+
+class Kubernetes:
+    def __init__(self, folder, sandbox):
+        self.sandbox = sandbox
+        self.plane = ControlPlane(folder, address=ADDRESS, flags=_API_SERVER)
+        self.processes = self.plane.processes = SandboxedProcesses(folder, sandbox)
+        self._folder = folder
+        self._programs = programs.folder_of(NODE_PROGRAMS) / "bin"
+        self._kubeconfig = f"--kubeconfig={self.plane.kubeconfig}"
+
+    async def start(self, archives):
+        self._start_containerd()
+        await self.plane.start()
+        self._start_controllers()
+        await self.processes.until(self._containerd_answers, "containerd")
+        for archive in archives:
+            self._ctr("images", "import", archive)
+        self._start_kubelet()
+        self._start_proxy()
+
+    def restart_kubelet(self):
+        self.processes.kill("kubelet")
+        self._start_kubelet()
+
+    def running_containers(self):
+        """Each one's first process, by container ID, numbered as the node sees it."""
+        rows = map(str.split, self._ctr("tasks", "list").splitlines()[1:])
+        return {container: int(pid) for container, pid, state in rows if state == "RUNNING"}
+
+    def _ctr(self, *arguments):
+        return self.sandbox.run("ctr", "--namespace=k8s.io", *arguments)
+
+    async def _containerd_answers(self):
+        try:
+            return self._ctr("version")
+        except subprocess.CalledProcessError:
+            return None
+
+    def _start_containerd(self):
+        cni = self._folder / "cni"
+        cni.mkdir()
+        network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [_BRIDGE]}
+        (cni / "pods.conflist").write_text(json.dumps(network))
+        config = self._folder / "containerd.toml"
+        config.write_text(_CONTAINERD.format(image=images.BUSYBOX, cni=cni))
+        self.processes.start("containerd", ["containerd", f"--config={config}"])
+
+    def _start_controllers(self):
+        manager = (
+            f"--service-account-private-key-file={self.plane.signing_key}",
+            f"--root-ca-file={self.plane.certificate}",
+            "--flex-volume-plugin-dir=/var/lib/flex-volumes",
+            "--node-monitor-grace-period=10m",  # A busy machine is not a dead node.
+        )
+        common = self._kubeconfig, "--leader-elect=false", "--secure-port=0"
+        for name, flags in ("kube-controller-manager", manager), ("kube-scheduler", ()):
+            self.processes.start(name, [self.plane.programs / name, *common, *flags])
+
+    def _start_kubelet(self):
+        config = self._folder / "kubelet.json"
+        config.write_text(json.dumps(_KUBELET))
+        flags = f"--config={config}", f"--hostname-override={NODE}", f"--node-ip={ADDRESS}"
+        self.processes.start("kubelet", [self._programs / "kubelet", self._kubeconfig, *flags])
+
+    def _start_proxy(self):
+        flags = (
+            f"--hostname-override={NODE}",
+            "--proxy-mode=nftables",
+            "--oom-score-adj=0",
+            # At 0 it leaves the kernel's settings alone.
+            "--conntrack-max-per-core=0",
+            "--conntrack-tcp-timeout-established=0",
+            "--conntrack-tcp-timeout-close-wait=0",
+        )
+        self.processes.start(
+            "kube-proxy", [self._programs / "kube-proxy", self._kubeconfig, *flags]
+        )
