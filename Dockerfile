@@ -16,7 +16,5 @@ RUN ["/opt/vgpu/bin/pip", "install", "--no-cache-dir", "--only-binary=:all:", ".
 FROM ${BASE}
 COPY --from=build /opt/vgpu /opt/vgpu
 ENV PATH=/opt/vgpu/bin:/usr/local/bin:/usr/bin:/bin
-# Kopf asks for the user's name, and /etc/passwd has none for this ID or for a pod's own.
-ENV USER=vgpu
 USER 65532
 ENTRYPOINT ["vgpu"]

@@ -30,6 +30,7 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.drain $(ARGS)
+	$(BIN)/python -m benchmarks.responsiveness
 	$(BIN)/python -m benchmarks.agent
 
 manifests: $(READY)

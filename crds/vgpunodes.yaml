@@ -97,6 +97,7 @@ spec:
                     percent:
                       type: object
                       description: By UUID, the larger of compute and memory in use.
+                      x-kubernetes-map-type: atomic
                       maxProperties: 64
                       additionalProperties: {type: integer, minimum: 0, maximum: 100}
                 gpus:

@@ -35,10 +35,12 @@ class Target:
 
     async def _load_file(self, path: str, settings: client.Configuration) -> str:
         try:
+            if not any(Path(each).expanduser().exists() for each in path.split(os.pathsep)):
+                raise FileNotFoundError("there is no such file")
             loader = await config.load_kube_config(path, self.context, settings)
         except (config.ConfigException, OSError, ValueError, TypeError, yaml.YAMLError) as error:
             raise SetupError(
-                f"cannot use the kubeconfig {path}: {error} "
+                f"cannot use the kubeconfig {path}: {str(error).rstrip('.')}. "
                 "Set KUBECONFIG to a file that kubectl can use."
             ) from None
         return str((loader.current_context or {})["context"].get("namespace") or "default")

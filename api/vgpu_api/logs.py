@@ -6,7 +6,12 @@ import sys
 from vgpu_api import text
 
 # Kopf narrates every event and every retry; what matters of that, we say ourselves.
-_QUIET = {"kopf": logging.WARNING, "kopf.objects": logging.ERROR, "aiohttp": logging.WARNING}
+_QUIET = {
+    "aiohttp": logging.WARNING,
+    "kopf": logging.WARNING,
+    "kopf.objects": logging.ERROR,
+    "kopf._core.reactor": logging.CRITICAL,
+}
 
 
 class _TextFormatter(logging.Formatter):

@@ -38,3 +38,7 @@ def of_resource(name: str, text: str | float) -> int:
 
 def format_mib(mib: int) -> str:
     return f"{mib}Mi" if mib < 1024 else f"{round(mib / 1024, 1):g}Gi"
+
+
+def format_exact(amount: int) -> str:
+    return f"{amount // MIB}Mi" if amount and amount % MIB == 0 else str(amount)

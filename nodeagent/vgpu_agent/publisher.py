@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from vgpu_agent.view import NodeView
-from vgpu_api import events, names, paths, requests, tasks
+from vgpu_api import events, names, paths, quantity, requests, tasks
 from vgpu_api.kube import Kube, KubeError
 from vgpu_api.objects import Condition, Node
 from vgpu_api.requests import Amounts
@@ -78,7 +78,7 @@ class Publisher:
         totals = self._totals()
         sides = node.status.capacity, node.status.allocatable
         if not all(totals.items() <= requests.amounts(side).items() for side in sides):
-            quantities = {name: str(amount) for name, amount in totals.items()}
+            quantities = {name: quantity.format_exact(amount) for name, amount in totals.items()}
             patch = {"capacity": quantities, "allocatable": quantities}
         seen = next((each for each in node.status.conditions if each.type == _NODE_CONDITION), None)
         condition = _node_condition(self._status())

@@ -5,10 +5,11 @@ import dataclasses
 import functools
 import gc
 import logging
+from typing import Any, cast
 
 import kopf
 
-from vgpu_api import preflight, probes, tasks
+from vgpu_api import names, preflight, probes, tasks
 from vgpu_api.errors import SetupError
 from vgpu_api.kube import Kube, persist
 from vgpu_operator import admission, handlers
@@ -92,9 +93,16 @@ class Operator:
         running = await kopf.spawn_tasks(
             registry=registry,
             settings=settings,
+            identity=cast(Any, names.SCHEDULER),  # Else Kopf needs a user name, which UIDs lack.
             standalone=True,
             clusterwide=True,
             ready_flag=self._watching,
         )
         tasks.set_on_signal(self._stop)  # Kopf has just taken the signals.
-        await tasks.first_of(running)
+        try:
+            await tasks.first_of(running)
+        finally:
+            # When one of its watches fails, Kopf leaves the other running.
+            for task in asyncio.all_tasks():
+                if task.get_name().startswith("watcher for "):
+                    task.cancel()

@@ -20,7 +20,7 @@ _SIMULATOR_FILE = "/var/lib/vgpu/gpus.yaml"
 _REPLICAS = {"operator": 2, "agent": 1, "preload": 1}
 _PATIENCE_S = 180
 _REGISTERED = "registered vgpu.io/gpu with the kubelet"
-_TROUBLE = re.compile(r"forbidden|traceback", re.IGNORECASE)
+_TROUBLE = re.compile(r"forbidden|traceback|is invalid", re.IGNORECASE)
 
 
 class Rig(Cluster):

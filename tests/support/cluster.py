@@ -27,7 +27,7 @@ _EMPTIED = [
 ]
 
 
-async def eventually(check, *, within=60):
+async def eventually(check, *, within=45):
     """Returns the first true result. The limit is generous: no test measures speed."""
     deadline = time.monotonic() + within
     while True:

@@ -68,7 +68,7 @@ class Proxy:
     async def _forward(self, request):
         kept = ("Authorization", "Content-Type")
         headers = {name: request.headers[name] for name in kept if name in request.headers}
-        url, body = self._upstream + request.raw_path, await request.read()
+        url, body = self._upstream + request.raw_path, await request.read() or None
         try:
             async with self._session.request(request.method, url, headers=headers, data=body) as up:
                 if request.query.get("watch"):

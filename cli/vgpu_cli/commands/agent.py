@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vgpu_cli import flags, running
+from vgpu_cli import flags, running, slim_client
 from vgpu_cli.flags import setting
 
 
@@ -61,6 +61,8 @@ def agent(
     log_level: flags.LogLevelFlag = flags.LogLevel.INFO,
 ) -> None:
     """Run the node agent, which hands slices to containers and watches the GPUs."""
+    slim_client.load()
+
     from vgpu_agent import main
     from vgpu_agent.gpus.xids import XidTable
     from vgpu_agent.host import Host

@@ -84,13 +84,13 @@ def _footprint(pod: pods.Pod) -> Footprint:
 
 
 def _claims(pod: pods.Pod) -> tuple[ClaimUse, ...]:
-    uses = set()
+    uses = []
     for volume in pod.spec.volumes:
         if source := volume.get("persistentVolumeClaim"):
-            uses.add(ClaimUse(f"{pod.metadata.namespace}/{source.get('claimName')}"))
+            uses.append(ClaimUse(f"{pod.metadata.namespace}/{source.get('claimName')}"))
         elif "ephemeral" in volume:
-            uses.add(ClaimUse(f"{pod.key}-{volume.get('name')}", pod.metadata.uid))
-    return tuple(sorted(uses))
+            uses.append(ClaimUse(f"{pod.key}-{volume.get('name')}", pod.metadata.uid))
+    return tuple(dict.fromkeys(uses))
 
 
 def _shared(value: V) -> V:

@@ -97,15 +97,6 @@ def unusable_claim(dice, scenario, pod):
             _add_bound_claim(dice, scenario, pod)[0].body["spec"]["volumeName"] = "absent"
 
 
-def in_order_of_claim_name(pod):
-    """Of equally large claims, kube-scheduler serves the first listed, and we the first by name."""
-
-    def claim_name(volume):
-        return volume.get("persistentVolumeClaim", {}).get("claimName", pod.name)
-
-    _volumes_of(pod).sort(key=claim_name)
-
-
 def _add_claim(dice, scenario, pod, kind):
     spec, annotations = _claim_spec(dice, kind), {}
     if dice.chance(0.1):

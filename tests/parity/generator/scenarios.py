@@ -83,4 +83,3 @@ def _add_probe(dice, scenario, name):
     pod = scenario.add_probe(name, neighbours.namespace(dice), neighbours.labels(dice), names)
     for feature in features:
         feature(dice, scenario, pod)
-    claims.in_order_of_claim_name(pod)

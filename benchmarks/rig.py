@@ -1,0 +1,55 @@
+"""A real control plane for a benchmark, and the workload that they share."""
+
+import contextlib
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+from tests.support import builders
+from tests.support.chart import REPO
+from tests.support.cluster import Cluster, in_parallel
+from vgpu_api.kube import Kube
+from vgpu_cli.local.control_plane import ControlPlane
+
+GPU_MIB = 81_400
+
+
+@contextlib.asynccontextmanager
+async def cluster_with(nodes):
+    """etcd is in memory, so that the disk is not what is measured."""
+    folder = Path(tempfile.mkdtemp(dir="/dev/shm"))
+    plane, cluster = ControlPlane(folder), None
+    try:
+        await plane.start()
+        await plane.apply_crds(REPO / "crds")
+        async with Kube.connect(plane.target) as kube:
+            cluster = Cluster(plane, kube, folder / "ours")
+            await in_parallel(cluster.add_node(f"node-{n}", *[GPU_MIB] * 8) for n in range(nodes))
+            yield cluster
+    finally:
+        if cluster:
+            cluster.processes.kill_all()
+        plane.processes.kill_all()
+        shutil.rmtree(folder)
+
+
+def mixed_pod(rng, name, scheduler="vgpu"):
+    """Nearly every size is different, so that nothing is gained from pods being alike."""
+    limits = rng.choices(
+        [
+            {"memory": rng.randint(1000, 40_000)},
+            {"memory": rng.randint(1000, 40_000), "cores": rng.randint(5, 50)},
+            {"cores": rng.choice([10, 25, 50])},
+            {"gpu": rng.choice([1, 1, 1, 2, 4])},
+        ],
+        weights=[40, 35, 10, 15],
+    )[0]
+    host = {"cpu": rng.choice([1, 2, 4]), "ram": f"{rng.choice([2, 8, 16])}Gi"}
+    return builders.pod(name, spec={"schedulerName": scheduler}, **host, **limits)
+
+
+def in_ms(seconds):
+    ordered = sorted(seconds)
+    median, worst = statistics.median(ordered), ordered[-1]
+    return f"median {median * 1000:.1f} ms, worst {worst * 1000:.1f} ms of {len(ordered)}"

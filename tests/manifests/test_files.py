@@ -1,0 +1,77 @@
+"""Generated files are current, and the CRDs teach."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support import chart
+from tests.support.chart import REPO
+
+
+def test_the_operator_folder_would_not_shadow_the_standard_library():
+    assert not (REPO / "operator/__init__.py").exists()
+
+
+async def test_the_plain_file_is_the_rendered_chart():
+    rendered = [each for each in yaml.safe_load_all(await chart.render()) if each]
+    assert chart.plain_objects() == rendered, "run: make manifests"
+
+
+def test_the_grpc_stubs_match_the_proto_files(tmp_path):
+    protos = [str(path.relative_to(REPO)) for path in REPO.glob("protos/vgpu_protos/*.proto")]
+    outputs = [f"--python_out={tmp_path}", f"--grpc_python_out={tmp_path}"]
+    subprocess.run(
+        [sys.executable, "-m", "grpc_tools.protoc", "-Iprotos", *outputs, *protos],
+        cwd=REPO,
+        check=True,
+    )
+    generated = {path.name: path.read_text() for path in tmp_path.glob("*/*.py")}
+    assert len(generated) == 2 * len(protos) > 0
+    for name, text in generated.items():
+        assert (REPO / "protos/vgpu_protos" / name).read_text() == text, "run: make protos"
+
+
+def test_daemonsets_run_only_on_labelled_nodes():
+    selectors = [
+        each["spec"]["template"]["spec"]["nodeSelector"]
+        for each in chart.plain_objects("DaemonSet")
+    ]
+    assert selectors == [{"vgpu.io/enabled": "true"}] * 2
+
+
+async def test_every_chart_option_gives_flags_that_the_programs_know():
+    options = [
+        "runtimeClassName=nvidia",
+        "agent.simulate=2xT4",
+        "agent.driverRoot=/opt",
+        "preload.enabled=false",
+    ]
+    workloads = [
+        each
+        for each in yaml.safe_load_all(await chart.render(*options))
+        if each and "template" in each.get("spec", {})
+    ]
+    assert len(workloads) == 2
+    for workload in workloads:
+        arguments = workload["spec"]["template"]["spec"]["containers"][0]["args"]
+        env = os.environ | {"KUBECONFIG": os.devnull, "VGPU_NODE_NAME": "n"}
+        result = subprocess.run(
+            [sys.executable, "-m", "vgpu_cli", *arguments], env=env, capture_output=True
+        )
+        assert result.stderr.startswith(b"error: cannot use the kubeconfig")
+
+
+def undescribed(schema, path=""):
+    for name, field in schema.get("properties", {}).items():
+        if "description" not in field:
+            yield f"{path}.{name}"
+        yield from undescribed(field.get("items", field), f"{path}.{name}")
+
+
+@pytest.mark.parametrize("file", sorted(REPO.glob("crds/*.yaml")), ids=lambda file: file.name)
+def test_every_field_of_a_crd_is_described(file):
+    [version] = yaml.safe_load(file.read_text())["spec"]["versions"]
+    assert list(undescribed(version["schema"]["openAPIV3Schema"])) == []

@@ -1,0 +1,63 @@
+import asyncio
+import signal
+
+from tests.support.builders import pod
+from tests.support.cluster import LEASE, eventually
+from tests.support.proxy import hang_up
+
+
+async def leader_and_standby(cluster, kubeconfig=None):
+    await cluster.add_node("n", 1000, 1000)
+    leader = await cluster.start_operator(kubeconfig=kubeconfig)
+    await cluster.submit(pod("a", gpu=1))
+    await cluster.bound("a")
+    standby = await cluster.start_operator()
+    await standby.logs("standing by")
+    return leader, standby
+
+
+async def one_of_two_is_bound(cluster):
+    await cluster.submit(pod("b", gpu=1), pod("c", gpu=1))
+    return [each["spec"].get("nodeName") for each in await cluster.settled()].count("n") == 2
+
+
+async def test_a_clean_stop_hands_the_lease_over(cluster):
+    leader, standby = await leader_and_standby(cluster)
+    assert [await each.metric("vgpu_leader") for each in (leader, standby)] == [1, 0]
+    standby.process.send_signal(signal.SIGSTOP)
+    await leader.stop()
+    assert (await cluster.get(LEASE))["spec"]["holderIdentity"] == ""
+    standby.process.send_signal(signal.SIGCONT)
+    assert await one_of_two_is_bound(cluster)
+
+
+async def test_a_frozen_leader_is_replaced_and_binds_nothing_when_it_wakes(cluster, proxy):
+    leader, standby = await leader_and_standby(cluster, proxy.kubeconfig)
+    leader.process.send_signal(signal.SIGSTOP)
+    proxy.writes.clear()
+    assert await one_of_two_is_bound(cluster)
+    leader.process.send_signal(signal.SIGCONT)
+    await leader.logs("standing by")
+    assert not [path for path in proxy.writes if path.endswith("/binding")]
+
+    await standby.stop()
+    await cluster.delete_pod("a")
+    await cluster.bound("b")
+    await cluster.bound("c")
+
+
+async def test_a_leader_that_cannot_renew_stops_binding_until_it_can(cluster, proxy):
+    async def no_lease(request, forward):
+        return hang_up(request) if "/leases" in request.path else await forward()
+
+    await cluster.add_node("n", 1000)
+    operator = await cluster.start_operator(kubeconfig=proxy.kubeconfig)
+    await operator.logs("leading as")
+    proxy.interfere = no_lease
+    await eventually(lambda: "cannot use the Lease" in operator.log)
+    await asyncio.sleep(8)
+    await cluster.submit(pod("a", gpu=1))
+    await asyncio.sleep(1)
+    assert not [path for path in proxy.writes if path.endswith("/binding")]
+    proxy.interfere = None
+    await cluster.bound("a")
