@@ -87,11 +87,11 @@ def test_a_reason_follows_the_nodes(plan):
     assert plan.waits["p"].code is Code.NEVER_FITS
 
 
-def test_pods_of_one_shape_share_one_search(plan, searches):
+def test_pods_of_one_shape_share_one_search_and_one_explanation(plan, searches):
     plan.add_node("n", 1000)
     plan.submit(*(pod(f"p{number}", memory=2000) for number in range(500)))
     plan.run()
-    assert (len(searches), len(plan.waits)) == (1, 500)
+    assert (len(searches), len(plan.waits)) == (2, 500)
 
 
 def test_a_change_that_cannot_help_causes_no_search(plan, searches):

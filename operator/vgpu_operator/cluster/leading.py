@@ -22,7 +22,7 @@ from vgpu_operator.core.pods import Booking
 log = logging.getLogger(__name__)
 
 # Planning gives the event loop a turn this often, for the Lease, the probes and the webhook.
-_SLICE_S = 0.005
+_SLICE_S = 0.002
 
 
 class Candidate:

@@ -2,14 +2,13 @@
 
 import bisect
 import dataclasses
-import functools
 import heapq
 import itertools
 import operator
 from collections.abc import Iterator
 
 from vgpu_operator.core.pods import Pod, Shape
-from vgpu_operator.core.refusals import Change, Code, Wait
+from vgpu_operator.core.refusals import Change, Wait
 
 _TURN = operator.attrgetter("turn")
 
@@ -41,7 +40,7 @@ class Backlog:
         self.pods[pod.uid] = pod
         line = self._lines.get(pod.shape) or self._lines.setdefault(pod.shape, Line(pod.shape))
         bisect.insort(line.pods, pod, key=_TURN)
-        if line.pods[0] is pod and (line.wait is None or line.ticket is not None):
+        if line.pods[0] is pod and (line not in self._refused or line.ticket is not None):
             self._enqueue(line)
         return line
 
@@ -67,13 +66,8 @@ class Backlog:
             heapq.heappop(self._heap)
         return None
 
-    def park(self, line: Line, wait: Wait) -> None:
-        if wait is not line.wait:
-            causes = () if wait.code is Code.NEVER_FITS else wait.causes
-            line.retry_on = functools.reduce(
-                operator.or_, (c.retry_on for c in causes), Change.NONE
-            )
-        line.wait, line.ticket, line.hopeful_nodes = wait, None, frozenset()
+    def park(self, line: Line) -> None:
+        line.ticket, line.hopeful_nodes = None, frozenset()
         self._refused[line] = None
 
     def wake(self, line: Line, nodes: frozenset[str] | None = None) -> None:

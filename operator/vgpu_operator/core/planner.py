@@ -1,5 +1,6 @@
 """Takes in what happens in the cluster, and decides, one pod at a time, who goes where."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from vgpu_api import slices
@@ -16,8 +17,8 @@ from vgpu_operator.core.wakeups import Room, Wakeups
 class Refused(NamedTuple):
     """Names only the pods to which this is news."""
 
-    pods: list[Pod]
-    wait: Wait
+    pods: Sequence[Pod] = ()
+    wait: Wait = Wait(Code.NO_CAPACITY, "")
     error: Exception | None = None
 
 
@@ -76,25 +77,22 @@ class Planner:
         None means that nothing is left to decide.
         """
         self._wakeups.wake()
-        if self.backlog.first() is None:
-            self._wakeups.wake_outdated()
-        if (line := self.backlog.first()) is None:
+        # Putting a refusal into words costs several searches, so it waits until nobody else does.
+        urgent = self.backlog.first()
+        if (line := urgent or self._wakeups.next_unexplained()) is None:
             return None
         hopeful = line.hopeful_nodes
-        if line.wait and hopeful is not None and not Room(self.ledger, hopeful).may_fit(line.shape):
-            self.backlog.park(line, line.wait)  # Someone before it took the room.
-            return Refused([], line.wait)
+        if urgent and hopeful is not None and not Room(self.ledger, hopeful).may_fit(line.shape):
+            self.backlog.park(line)  # Someone before it took the room.
+            return Refused()
         try:
             search = Search(self.ledger, line.shape)
-            outcome = search.best() or explanation.explain(search, self.vacant)
+            fit = search.best()
+            wait = None if fit or urgent else explanation.explain(search, self.vacant)
         except Exception as error:  # One odd pod must not stop the others.
-            wait = Wait(
-                Code.INVALID, f"The planner failed on this pod: {error!r}. Please report it."
-            )
-            return self._refuse(line, wait)._replace(error=error)
-        return (
-            self._place(line, outcome) if isinstance(outcome, Fit) else self._refuse(line, outcome)
-        )
+            message = f"The planner failed on this pod: {error!r}. Please report it."
+            return self._refuse(line, Wait(Code.INVALID, message))._replace(error=error)
+        return self._place(line, fit) if fit else self._refuse(line, wait)
 
     def _place(self, line: Line, fit: Fit) -> Booking:
         pod = line.pods[0]
@@ -107,15 +105,18 @@ class Planner:
             loads=slices.peak_loads(fit.slices, pod.shape.phases),
             volume_choices=fit.volume_choices,
         )
-        line.hopeful_nodes = None
+        self.backlog.wake(line)
         self.book(booking)
         if (host := self.ledger.host(fit.node)).measured:
             self.ledger.set_measured(fit.node, host.expecting(booking).measured)
         return booking
 
-    def _refuse(self, line: Line, wait: Wait) -> Refused:
+    def _refuse(self, line: Line, wait: Wait | None) -> Refused:
+        self.backlog.park(line)
+        self._wakeups.refused(line, wait)
+        if wait is None:
+            return Refused()
         # New numbers alone go only to the first in line, or each bind would rewrite every pod.
         told = line.pods[:1] if wait.is_like(line.wait) else list(line.pods)
-        self.backlog.park(line, wait)
-        self._wakeups.refused(line)
+        line.wait = wait
         return Refused(told, wait)

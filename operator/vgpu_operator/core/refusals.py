@@ -1,6 +1,8 @@
 """Why a node will not do, and what could change that."""
 
 import enum
+import functools
+import operator
 from typing import NamedTuple
 
 from vgpu_operator.core.columns import Mask
@@ -39,6 +41,11 @@ class Wait(NamedTuple):
     code: Code
     message: str
     causes: frozenset[Refusal] = frozenset()
+
+    @property
+    def retry_on(self) -> Change:
+        causes = () if self.code is Code.NEVER_FITS else self.causes
+        return functools.reduce(operator.or_, (cause.retry_on for cause in causes), Change.NONE)
 
     def is_like(self, other: "Wait | None") -> bool:
         """Whether the two differ in their numbers at most."""

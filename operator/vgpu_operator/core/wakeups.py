@@ -1,5 +1,6 @@
 """Decides which refused pods a change could help, so that the others cost nothing."""
 
+import collections
 import itertools
 
 from vgpu_api.asks import Ask
@@ -7,7 +8,7 @@ from vgpu_operator.core.backlog import Backlog, Line
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.pods import Footprint, Shape
-from vgpu_operator.core.refusals import Change
+from vgpu_operator.core.refusals import Change, Wait
 
 # With more changes than this at once, a full search is cheaper than a look at each.
 _MOST_LOOKS = 16
@@ -45,7 +46,7 @@ class Wakeups:
         self._roomier: set[str] = set()
         self._pods: set[Footprint] = set()
         self._anywhere = Change.NONE
-        self._outdated: dict[Line, None] = {}
+        self._unexplained = collections.OrderedDict[Line, None]()
         self._awaited = Change.NONE
 
     def node_changed(self, name: str) -> None:
@@ -64,9 +65,12 @@ class Wakeups:
     def changed(self, change: Change) -> None:
         self._anywhere |= change
 
-    def refused(self, line: Line) -> None:
+    def refused(self, line: Line, wait: Wait | None) -> None:
+        """Until its reason is known, any change may help it."""
+        line.retry_on = wait.retry_on if wait else ~Change.NONE
         self._awaited |= line.retry_on
-        self._outdated.pop(line, None)
+        if wait is None:
+            self._unexplained[line] = None
 
     def wake(self) -> None:
         if not (self._altered or self._roomier or self._pods or self._anywhere):
@@ -82,26 +86,26 @@ class Wakeups:
             elif room.may_fit(line.shape):
                 self._backlog.wake(line, room.nodes)
             if altered.nodes:
-                self._outdated[line] = None
+                self._unexplained[line] = None
         self._altered, self._roomier, self._pods, self._anywhere = set(), set(), set(), Change.NONE
 
-    def wake_outdated(self) -> None:
-        """Wakes one line that no change helped, but whose reason may no longer be true."""
-        while self._outdated:
-            line, _ = self._outdated.popitem()
+    def next_unexplained(self) -> Line | None:
+        """A line that has no reason yet, or whose reason may no longer be true."""
+        while self._unexplained:
+            line, _ = self._unexplained.popitem(last=False)
             if line.pods:
-                self._backlog.wake(line)
-                return
+                return line
+        return None
 
     def _helps_anywhere(self, line: Line) -> bool:
         if line.retry_on & self._anywhere:
             return True
         if Change.PODS not in line.retry_on:
             return False
-        if self._altered or len(self._pods) > _MOST_LOOKS:
-            return True
         shape, selects = line.shape, self._ledger.selects
         terms = [*shape.attracts, *shape.footprint.repels, *(each.term for each in shape.spreads)]
+        if self._altered or len(self._pods) > _MOST_LOOKS:
+            return True
         return any(
             any(selects(term, pod) for term in terms)
             or any(selects(term, shape.footprint) for term in pod.repels)
