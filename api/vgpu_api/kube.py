@@ -123,8 +123,12 @@ class Kube:
     async def lines(self, path: str, params: Params, *, silence_s: float) -> AsyncGenerator[bytes]:
         timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=silence_s)
         async with self._open("GET", path, None, "application/json", params, timeout) as response:
-            async for line in response.content:
-                yield line
+            # aiohttp's own line reader has a limit, which a pod full of escapes can pass.
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    yield line
 
     def session(self) -> aiohttp.ClientSession:
         """For a library that makes its own requests, with our credentials and connections."""

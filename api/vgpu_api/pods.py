@@ -1,5 +1,6 @@
 """The fields of a Pod that decide where it can run."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -117,20 +118,19 @@ class PodSpec(Model, frozen=True):
         sidecars = [each for each in self.init_containers if each.restart_policy == "Always"]
         return [*sidecars, *self.containers]
 
-    @property
-    def phases(self) -> list[list[Container]]:
-        """The sets of containers that run together.
+    def phases(self, among: Collection[str]) -> tuple[tuple[str, ...], ...]:
+        """Which of the named containers run together.
 
         The lasting ones come first, then each init container with the sidecars started before it.
         """
-        phases = [self.lasting_containers]
-        sidecars: list[Container] = []
+        phases = [tuple(each.name for each in self.lasting_containers if each.name in among)]
+        sidecars: list[str] = []
         for container in self.init_containers:
-            if container.restart_policy == "Always":
-                sidecars.append(container)
-            else:
-                phases.append([*sidecars, container])
-        return phases
+            if container.name in among and container.restart_policy == "Always":
+                sidecars.append(container.name)
+            elif container.name in among:
+                phases.append((*sidecars, container.name))
+        return tuple(phases)
 
 
 class ContainerState(Model, frozen=True):
@@ -143,6 +143,10 @@ class ContainerStatus(Model, frozen=True):
     state: ContainerState = ContainerState()
     resources: Resources | None = None
     allocated_resources: Quantities = {}
+
+    @property
+    def runtime_id(self) -> str:
+        return self.container_id.rpartition("://")[2]
 
 
 class PodStatus(Model, frozen=True):

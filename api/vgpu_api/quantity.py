@@ -1,5 +1,6 @@
 """Kubernetes quantities, such as 500m, 8Gi and 1e3."""
 
+import decimal
 import functools
 import math
 import re
@@ -11,7 +12,9 @@ MIB = 2**20
 # Larger amounts are cut to this, so that they fit 64-bit arrays. No machine comes close.
 LARGEST = 2**60
 
-_FORMAT = re.compile(r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,20})|(\w*))")
+_FORMAT = re.compile(r"([+-]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)([a-zA-Z]*)")
+# The API server takes numbers of any length. Past this range they become zero or infinite.
+_ROUNDING = decimal.Context(prec=40, rounding=decimal.ROUND_UP, Emin=-40, Emax=40, traps=[])
 _SUFFIXES = {
     **{suffix: Fraction(1000) ** power for power, suffix in enumerate("num kMGTPE", -3)},
     **{f"{suffix}i": Fraction(1024) ** power for power, suffix in enumerate("KMGTPE", 1)},
@@ -22,13 +25,11 @@ _SUFFIXES = {
 def parse(text: str | float, *, scale: int = 1) -> int:
     """The amount times `scale`, rounded up as Kubernetes does."""
     match = _FORMAT.fullmatch(str(text).strip())
-    if match and match[2]:
-        factor = Fraction(10) ** max(-99, min(99, int(match[2])))
-    elif match and (match[3] or " ") in _SUFFIXES:
-        factor = _SUFFIXES[match[3] or " "]
-    else:
+    if match is None or (factor := _SUFFIXES.get(match[2] or " ")) is None:
         raise InvalidError(f"{str(text)[:40]!r} is not a quantity; write it like 2, 500m or 8Gi")
-    return max(-LARGEST, min(LARGEST, math.ceil(Fraction(match[1]) * factor * scale)))
+    number = _ROUNDING.create_decimal(match[1])
+    amount = math.ceil(Fraction(number) * factor * scale) if number.is_finite() else number
+    return int(max(-LARGEST, min(LARGEST, amount)))
 
 
 def of_resource(name: str, text: str | float) -> int:

@@ -2,7 +2,7 @@
 
 from vgpu_api import quantity
 from vgpu_api.objects import Quantities, Quantity
-from vgpu_api.pods import Container, Pod
+from vgpu_api.pods import Container, ContainerStatus, Pod
 
 Amounts = dict[str, int]
 
@@ -14,11 +14,19 @@ def amounts(quantities: Quantities) -> Amounts:
 def of_pod(pod: Pod) -> Amounts:
     spec = pod.spec
     peak: Amounts = {}
-    for phase in spec.phases:
-        together: Amounts = {}
-        for container in phase:
-            _add(together, _of_container(container, pod))
-        _raise_to(peak, together)
+    lasting: Amounts = {}
+    resized = {status.name: status for status in pod.status.containers if status.resources}
+    resize = pod.status.condition("PodResizePending")
+    given_up = resize is not None and resize.reason == "Infeasible"
+    for container in spec.init_containers:
+        if container.restart_policy == "Always":
+            _add(lasting, _of_lasting(container, resized.get(container.name), given_up))
+        else:
+            wanted = _thousandths(container.requests)
+            _raise_to(peak, {name: n + lasting.get(name, 0) for name, n in wanted.items()})
+    for container in spec.containers:
+        _add(lasting, _of_lasting(container, resized.get(container.name), given_up))
+    _raise_to(peak, lasting)
     if spec.resources:
         peak |= _thousandths(spec.resources.requests)
     _add(peak, _thousandths(spec.overhead))
@@ -27,18 +35,14 @@ def of_pod(pod: Pod) -> Amounts:
     return totals | {"pods": 1}
 
 
-def _of_container(container: Container, pod: Pod) -> Amounts:
+def _of_lasting(container: Container, status: ContainerStatus | None, given_up: bool) -> Amounts:
     """During a resize, a container holds the larger of its old and its new size."""
-    wanted = _thousandths(container.requests)
-    resizable = container.restart_policy == "Always" or container in pod.spec.containers
-    for status in pod.status.containers if resizable else ():
-        if status.name == container.name and status.resources is not None:
-            resize = pod.status.condition("PodResizePending")
-            if resize and resize.reason == "Infeasible":
-                wanted = {}
-            _raise_to(wanted, _thousandths(status.resources.requests))
-            _raise_to(wanted, _thousandths(status.allocated_resources))
-    return wanted
+    if status is None or status.resources is None:
+        return _thousandths(container.requests)
+    held = {} if given_up else _thousandths(container.requests)
+    _raise_to(held, _thousandths(status.resources.requests))
+    _raise_to(held, _thousandths(status.allocated_resources))
+    return held
 
 
 def _thousandths(quantities: Quantities) -> Amounts:

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, NamedTuple
 import msgspec
 
 from vgpu_api import names
-from vgpu_api.asks import MAX_GPUS, MAX_MEMORY_MIB
+from vgpu_api.asks import MAX_CONTAINERS, MAX_GPUS, MAX_MEMORY_MIB
 from vgpu_api.errors import InvalidError
-from vgpu_api.pods import Pod, PodSpec
+from vgpu_api.pods import Pod
 
 
 class Slice(msgspec.Struct, frozen=True, gc=False):
@@ -65,6 +65,8 @@ def of_pod(pod: Pod) -> Slices:
         raise _invalid(f"is malformed ({error})") from None
     if annotation.uid != pod.metadata.uid:
         raise _invalid("was copied from another pod")
+    if len(annotation.containers) > MAX_CONTAINERS:
+        raise _invalid(f"names over {MAX_CONTAINERS} containers")
     containers = {each.name for each in pod.spec.init_containers + pod.spec.containers}
     if not containers.issuperset(annotation.containers):
         raise _invalid("names a container that the pod does not have")
@@ -76,10 +78,6 @@ def _invalid(problem: str) -> InvalidError:
         f"annotation {names.SLICES} {problem}; only the operator writes it, so recreate the pod "
         f"with schedulerName: {names.SCHEDULER} and without the annotation"
     )
-
-
-def phases_of(spec: PodSpec) -> Phases:
-    return tuple(tuple(container.name for container in phase) for phase in spec.phases)
 
 
 def peak_loads(slices: Slices, phases: Phases) -> dict[str, Load]:

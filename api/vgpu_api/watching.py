@@ -47,6 +47,7 @@ class Watch(Generic[T]):
         key: Callable[[Object], str] = BY_NAME,
     ) -> None:
         self.synced = asyncio.Event()
+        self.listings = 0
         self._kube = kube
         self._path = path
         self._decoder = msgspec.json.Decoder(kind)
@@ -73,12 +74,18 @@ class Watch(Generic[T]):
         self._outdated.set()
         await self._next_listing.wait()
 
-    def expect(self, key: str) -> None:
-        """Declares that an object exists, so that its end is reported even if it is never seen."""
+    def expect(self, key: str, *, since_listing: int) -> None:
+        """Declares that an object exists, so that its end is reported even if it is never seen.
+
+        `since_listing` is what `listings` was before the object can have come to exist.
+        """
         self._known.add(key)
+        if since_listing != self.listings:  # That listing may have come after its end.
+            self._outdated.set()
 
     async def load(self) -> None:
         """Lists once. Not for use while `run` runs."""
+        self.listings += 1
         missing = set(self._known)
         async for page in self._kube.pages(self._path, msgspec.Raw, self._params):
             self._version = page.metadata.resource_version
@@ -112,8 +119,6 @@ class Watch(Generic[T]):
         stream = self._kube.lines(self._path, params, silence_s=_WATCH_S + 10)
         async with contextlib.aclosing(stream):
             async for line in stream:
-                if not line.endswith(b"\n"):
-                    break  # Cut short. The resumed watch sends it again.
                 event = _EVENTS.decode(line)
                 if event.type == "ERROR":
                     return False
@@ -134,7 +139,10 @@ class Watch(Generic[T]):
             return self._key(header)
         key = self._key(item)
         self._known.add(key)
-        self._on_change(item)
+        try:
+            self._on_change(item)
+        except Exception:  # One odd object must not end the watch of all the others.
+            log.exception("cannot handle %s in %s", item.key, self._path)
         return key
 
     def _gone(self, key: str) -> None:

@@ -132,7 +132,7 @@ class Agent:
         self._driver_limits.driver_is(survey.driver_version)
         self._driver_limits.wanted.set()
         if vgpunode := self.node.vgpunode:
-            self._faults.clear(vgpunode.spec.cleared_faults)
+            self._faults.clear(vgpunode.spec.cleared_faults, survey)
         if outage:  # What was last measured may no longer be true.
             self.census = Census()
             self.watchdog.review([], self.node.profile, time.monotonic())
@@ -173,7 +173,7 @@ class Agent:
         for pod in pods:
             wanted.update(requests.of_pod(pod))
             if held := self._allocator.slices_of(pod):
-                for gpu, load in slices.peak_loads(held, slices.phases_of(pod.spec)).items():
+                for gpu, load in slices.peak_loads(held, pod.spec.phases(held)).items():
                     containers[gpu] += load.slots
         slots = {slot for grant in self.grants.all() for slot in grant.slots}
         return Booked(requests=wanted, containers=containers, slots=slots)
@@ -194,7 +194,6 @@ class Agent:
             and not (use.slice and (use.pod.metadata.uid, use.container) in whole)
         )
         self.watchdog.review(judged, profile, now)
-        self._news.notify()
 
     def _health_changed(self, card: Card, fault: Fault | None) -> None:
         gpu = f"GPU {card.index} ({card.uuid})"

@@ -29,18 +29,17 @@ class Chargeback:
         self._rates = {
             (grant.uid, grant.container): (pod.metadata.namespace, _share(grant, gpus))
             for pod in pods
-            for name in _current_phase(pod)
+            for name in _current_phase(pod, grants)
             if (grant := grants.of(pod.metadata.uid, name))
         }
         kept = {key: total for key, total in self.by_container.items() if key[0] in grants.by_pod}
         self.by_container = dict.fromkeys(self._rates, 0.0) | kept
 
 
-def _current_phase(pod: Pod) -> list[str]:
+def _current_phase(pod: Pod, grants: Grants) -> tuple[str, ...]:
     running = {status.name for status in pod.status.init_container_statuses if status.state.running}
-    lasting, *initial = pod.spec.phases
-    phase = next((phase for phase in initial if phase[-1].name in running), lasting)
-    return [container.name for container in phase]
+    lasting, *initial = pod.spec.phases(grants.by_pod.get(pod.metadata.uid, {}))
+    return next((phase for phase in initial if phase[-1] in running), lasting)
 
 
 def _share(grant: Grant, gpus: Mapping[str, OfferedGpu]) -> float:

@@ -60,7 +60,7 @@ def attempt(call: Callable[..., T], *arguments: object) -> T | None:
     """None on any error, for facts that we can do without."""
     try:
         return call(*arguments)
-    except NvmlError:
+    except (NvmlError, pynvml.NVMLLibraryMismatchError):
         return None
 
 

@@ -25,6 +25,7 @@ class StateFile(Generic[T]):
     def __init__(self, path: Path, kind: type[T]) -> None:
         self._path = path
         self._kind: Any = kind
+        self._unsaved: list[T] | None = None
 
     def load(self) -> list[T]:
         try:
@@ -45,7 +46,20 @@ class StateFile(Generic[T]):
             return []
 
     def save(self, items: list[T]) -> None:
-        write_atomically(self._path, msgspec.json.encode({"v": _VERSION, "items": items}))
+        """A full disk must not fail pods, so the state then lives in memory until `retry` works."""
+        content = msgspec.json.encode({"v": _VERSION, "items": items})
+        try:
+            write_atomically(self._path, content)
+        except OSError as error:
+            if self._unsaved is None:
+                log.error("cannot save %s, which a restart would lose: %s", self._path, error)
+            self._unsaved = items
+        else:
+            self._unsaved = None
+
+    def retry(self) -> None:
+        if self._unsaved is not None:
+            self.save(self._unsaved)
 
     def _decode(self, raw: msgspec.Raw) -> T:
         item: T = msgspec.json.decode(raw, type=self._kind)

@@ -179,3 +179,20 @@ async def test_damaged_state_is_set_aside_and_pods_still_start(node):
     await node.until_slots(lambda slots: all(slots.values()))
     assert memory_of(await node.run(pod("new", memory=2000), main=[(0, 2000)])) == {"main": "2000"}
     assert (node.state_dir / "grants.damaged").exists()
+
+
+async def test_a_full_disk_fails_no_pod_and_the_state_is_saved_later(node):
+    await node.start("T4")
+    (draft := node.state_dir / ".grants.json.draft").mkdir()  # Makes each save fail.
+    await node.run(pod("p", memory=1000), main=[(0, 1000)])
+    draft.rmdir()
+    await eventually((node.state_dir / "grants.json").exists)
+
+
+async def test_a_call_repeated_in_the_middle_of_a_pod_gets_the_same_slice(node):
+    await node.start("A100-80GB", admit_pods=False)
+    containers = container("a", memory=600), container("b", memory=24_576)
+    placed = await node.place(pod("p", *containers), a=[(0, 600)], b=[(0, 24_576)])
+    node.devices.pods[placed.metadata.uid] = AdmittedPod(placed)
+    await node.devices.allocate([f"{node.uuids[0]}::0"])
+    assert memory_of(await node.devices.admit(placed)) == {"a": "600", "b": "24576"}

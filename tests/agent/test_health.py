@@ -160,3 +160,12 @@ async def test_row_12_lasting_unknown_errors_fail_liveness(node):
         return await node.agent.probe("healthz") is False
 
     await eventually(dead)
+
+
+async def test_clearing_a_gpu_that_is_still_lost_never_makes_it_healthy(cluster, node):
+    await node.start(t4(), t4())
+    node.simulate(t4(xids=[79]), t4())
+    await node.until_health(False, True)
+    await cluster.vgpu("clear-fault", "n")
+    await node.status_when(lambda status: "cleared, but" in status["gpus"][0]["reason"])
+    assert await cluster.events("n", "GPURecovered") == []

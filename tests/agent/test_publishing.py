@@ -43,8 +43,8 @@ async def test_totals_never_fall_below_what_bound_pods_request(node):
     await node.start("T4")
     await node.run(pod("p", memory=9000, cores=40), main=[(0, 9000, 40)])
     node.simulate()
-    await node.status_when(lambda status: status["gpus"] == [])
-    await node.allocatable_when(lambda amounts: amounts["vgpu.io/cores"] == 40)
+    assert (await node.until_health(False))["gpus"][0]["reason"] == "NVML no longer lists it"
+    await node.set_profile(reservedMemoryMiB=14_000)
     await node.allocatable_when(lambda amounts: amounts["vgpu.io/memory"] == 9000 * MIB)
 
 

@@ -17,6 +17,7 @@ from vgpu_api.errors import InvalidError
         ("12e3", 12_000),
         ("1500m", 2),
         (7, 7),
+        pytest.param("1" * 9000, quantity.LARGEST, id="9000 digits"),
         ("9Ei", quantity.LARGEST),
         ("1e999999999", quantity.LARGEST),
     ],
@@ -29,7 +30,7 @@ def test_cpu_is_counted_in_thousandths():
     assert [quantity.of_resource("cpu", text) for text in ("250m", "2", 0.1)] == [250, 2000, 100]
 
 
-@pytest.mark.parametrize("text", ["", "Gi", "8GB", "8 Gi", "8gi", "1..2", "NaN", "1" * 200])
+@pytest.mark.parametrize("text", ["", "Gi", "8GB", "8 Gi", "8gi", "1..2", "NaN"])
 def test_other_text_is_refused_with_examples(text):
     with pytest.raises(InvalidError, match="write it like"):
         quantity.parse(text)

@@ -33,11 +33,13 @@ def test_defaults_are_spelt_out_once(limits, spelt_out):
     assert manifest["spec"] == spec
 
 
-def test_a_count_of_zero_leaves_the_pod_alone():
+def test_row_7_a_count_of_zero_hides_the_gpus_and_keeps_the_scheduler():
     manifest = pod("p", gpu=0, spec={"schedulerName": "default-scheduler"})
-    before = copy.deepcopy(manifest)
     admit(manifest)
-    assert manifest == before
+    assert manifest["spec"]["schedulerName"] == "default-scheduler"
+    assert manifest["spec"]["containers"][0]["env"] == [
+        {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}
+    ]
 
 
 @pytest.mark.parametrize(

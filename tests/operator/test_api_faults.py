@@ -186,3 +186,40 @@ async def test_a_sweep_forgets_what_kopf_never_saw_deleted(cluster):
     assert [name for name, host in intake.planner.ledger.hosts.items() if not host.unready] == [
         "kept"
     ]
+
+
+async def test_a_pod_deleted_while_its_bind_keeps_failing_is_released(cluster, proxy):
+    async def fail(request, forward):
+        return web.Response(status=500) if request.path.endswith("/a/binding") else await forward()
+
+    await start(cluster, proxy)
+    proxy.interfere = fail
+    await cluster.submit(pod("a", gpu=1))
+    await cluster.waiting("a", "trying again")
+    await cluster.submit(pod("b", gpu=1))
+    await cluster.delete_pod("a")
+    await cluster.bound("b")
+
+
+async def test_a_reply_that_comes_after_the_pod_is_gone_and_relisted_leaks_nothing(cluster, proxy):
+    lists = []
+
+    async def delay_reply(request, forward):
+        if not request.path.endswith("/a/binding"):
+            reply = await forward()
+            lists.append(request.query.get("fieldSelector", "") * ("limit" in request.query))
+            return reply
+        proxy.cut_watches()
+        reply = await forward()
+        await cluster.delete_pod("a")
+        await asyncio.sleep(0.5)
+        proxy.expire_watches()
+        await eventually(lambda: any("nodeName!=" in each for each in lists))
+        return reply
+
+    operator = await start(cluster, proxy)
+    proxy.interfere = delay_reply
+    await cluster.submit(pod("a", gpu=1))
+    await operator.logs("bound default/a")
+    await cluster.submit(pod("b", gpu=1))
+    await cluster.bound("b")

@@ -159,3 +159,19 @@ async def test_editing_the_annotation_frees_nothing(cluster, forged):
     await cluster.kube.patch(paths.pod("default", "first"), edit)
     await cluster.submit(pod("second", memory=1000))
     await cluster.waiting("second", "without enough GPU room")
+
+
+async def test_other_schedulers_outsized_pods_stop_nothing(cluster):
+    await cluster.add_node("n", 1000)
+    await cluster.add_node("elsewhere")
+    await cluster.start_operator()
+    escapes = container() | {"env": [{"name": "X", "value": "<" * 900_000}]}
+    many = [container(f"c{number}", cpu="1m", sidecar=number < 2500) for number in range(5000)]
+    there = {"nodeName": "elsewhere"}
+    await cluster.submit(
+        pod("digits", cpu="1" * 130, spec=there),
+        pod("escapes", escapes, spec=there),
+        pod("many", init=many, spec=there),
+    )
+    await cluster.submit(pod("p", gpu=1))
+    await cluster.bound("p")

@@ -75,6 +75,7 @@ async def test_pods_that_share_a_new_volume_are_bound_once_it_is_provisioned(clu
     await cluster.waiting("p", "claim default/data does not exist")
     await add_claim(cluster, "data", "dynamic")
     node = await selected_node(cluster, "data")
+    assert "default/data" in await cluster.event("p", "Provisioning")
     assert "nodeName" not in (await cluster.pod("p"))["spec"]
     await add_volume(cluster, "new", "dynamic", node)
     await complete(cluster, "data", "new")

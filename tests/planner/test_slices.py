@@ -155,3 +155,11 @@ def test_with_scaled_memory_no_slice_exceeds_the_physical_gpu(plan):
         "a": 10_000,
         "b": 10_000,
     }
+
+
+def test_row_20_a_gpu_that_a_foreign_process_holds_is_not_whole(plan):
+    plan.add_node("squatted", cards=builders.gpus("squatted", 12_576, foreignMiB=12_000))
+    assert not plan.place(pod("p", gpu=1))
+    assert "12000 MiB held outside any slice" in plan.waits["p"].message
+    plan.add_node("display", cards=builders.gpus("display", 24_276, foreignMiB=300))
+    assert plan.run()["p"].node == "display"

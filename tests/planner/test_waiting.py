@@ -135,3 +135,13 @@ def test_a_pod_that_breaks_the_planner_does_not_stop_the_next(plan, monkeypatch)
 def test_what_is_not_understood_is_named(plan, manifest, words):
     with pytest.raises(InvalidError, match=words):
         plan.submit(manifest)
+
+
+def test_storage_changes_do_not_wake_pods_without_claims(plan):
+    plan.add_node("n", 1000)
+    plan.submit(*(pod(f"big-{number}", memory=2000 + number) for number in range(5)))
+    plan.submit(pod("fits", memory=1))
+    for _ in range(6):
+        plan.planner.storage_changed()
+        plan.planner.step()
+    assert "fits" in plan.ledger.bookings

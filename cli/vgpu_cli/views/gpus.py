@@ -125,7 +125,8 @@ def draw(status: Status) -> Iterator[str]:
         yield ""
     if status.waiting:
         named = ", ".join(status.waiting[:5]) + (", ..." if len(status.waiting) > 5 else "")
-        yield f"{text.count(len(status.waiting), 'pod')} waiting: {named}. See vgpu explain."
+        yield f"{text.count(len(status.waiting), 'pod')} waiting: {named}"
+        yield f"To see why: vgpu explain {status.waiting[0]}"
 
 
 def _rows(gpu: GpuReport) -> Iterator[tuple[str, ...]]:

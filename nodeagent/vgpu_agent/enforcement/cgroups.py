@@ -5,7 +5,6 @@ Their paths all differ, but each holds the container's ID, which the pod's statu
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
 from typing import NamedTuple
 
 from vgpu_agent.host import Host
@@ -29,7 +28,7 @@ class Stranger(NamedTuple):
 
 def owners_by_id(pods: Iterable[Pod]) -> dict[str, Owner]:
     return {
-        status.container_id.rpartition("://")[2]: Owner(pod, status.name)
+        status.runtime_id: Owner(pod, status.name)
         for pod in pods
         for status in pod.status.containers
         if status.container_id
@@ -55,7 +54,8 @@ def of_containers(uid: str, host: Host) -> dict[str, str]:
     """On cgroup v2, the host's path to each of a pod's containers, by ID."""
     root = host.path(_ROOT)
     pod = f"*pod{uid.replace('-', '[-_]')}*"
-    leaves: list[Path] = [*root.glob(f"kubepods*/{pod}/*"), *root.glob(f"kubepods*/*/{pod}/*")]
+    tops = [*root.glob("*kubepods*"), *root.glob("*/*kubepods*")]  # --cgroup-root adds a level.
+    leaves = (leaf for top in tops for depth in ("", "*/") for leaf in top.glob(f"{depth}{pod}/*"))
     return {
         match[0]: f"{_ROOT}/{leaf.relative_to(root)}"
         for leaf in leaves

@@ -3,8 +3,8 @@
 import asyncio
 import dataclasses
 import functools
-import logging
 import time
+from collections.abc import Iterator
 
 from vgpu_agent import nvml, threads
 from vgpu_agent.enforcement import cgroups
@@ -16,11 +16,10 @@ from vgpu_agent.view import NodeView
 from vgpu_api import tasks
 from vgpu_api.quantity import MIB
 
-log = logging.getLogger(__name__)
-
 _FIRST_DRIVER = 615
 _LOOK_EVERY_S = 0.02
 _LOOK_FOR_S = 30
+_PATIENCE_S = 20  # A pod's status still shows a container for a while after it has ended.
 
 
 @dataclasses.dataclass
@@ -43,6 +42,7 @@ class DriverLimits:
         self._failure = ""
         self._starting: dict[str, _Start] = {}
         self._limited: dict[str, Grant] = {}
+        self._failing_since: dict[str, float] = {}
 
     def driver_is(self, version: str) -> None:
         if version != self._version:
@@ -89,25 +89,39 @@ class DriverLimits:
                 await self._limit(new.pop(), found, start.grant)
 
     async def _limit_known(self) -> None:
-        owners = cgroups.owners_by_id(self._node.live_pods)
         live = self._grants.by_pod
         self._limited = {key: grant for key, grant in self._limited.items() if grant.uid in live}
-        for container_id, (pod, container) in owners.items():
-            grant = self._grants.of(pod.metadata.uid, container)
-            if grant and self._limited.get(container_id) != grant:
-                await self._limit(container_id, cgroups.of_containers(grant.uid, self._host), grant)
+        now, failing = time.monotonic(), {}
+        for container_id, grant in list(self._running()):
+            if self._limited.get(container_id) != grant:
+                paths = cgroups.of_containers(grant.uid, self._host)
+                if problem := await self._limit(container_id, paths, grant):
+                    since = failing[container_id] = self._failing_since.get(container_id, now)
+                    if now - since > _PATIENCE_S:
+                        self._failure = problem
+        self._failing_since = failing
 
-    async def _limit(self, container_id: str, paths: dict[str, str], grant: Grant) -> None:
-        path = paths.get(container_id)
-        try:
-            if path and (not grant.whole or container_id in self._limited):
-                await threads.start(functools.partial(self._set, path, grant))
-        except NvmlError as error:
-            log.warning("cannot limit %s in the driver: %s", grant.pod, nvml.name_of(error))
-            if error.value not in nvml.UNAVAILABLE:
-                return  # The next change or poll tries again.
-            self._failure = f"setting one answered {nvml.name_of(error)}"
+    def _running(self) -> Iterator[tuple[str, Grant]]:
+        for pod in self._node.live_pods:
+            for status in pod.status.containers:
+                grant = self._grants.of(pod.metadata.uid, status.name)
+                if grant and status.state.running and not pod.metadata.deletion_timestamp:
+                    yield status.runtime_id, grant
+
+    async def _limit(self, container_id: str, paths: dict[str, str], grant: Grant) -> str:
+        """Returns what went wrong, if anything. The next change or poll tries again."""
+        if not grant.whole or container_id in self._limited:
+            if container_id not in paths:
+                return f"the cgroup of pod {grant.pod} cannot be found"
+            try:
+                await threads.start(functools.partial(self._set, paths[container_id], grant))
+            except NvmlError as error:
+                problem = f"setting one answered {nvml.name_of(error)}"
+                if error.value in nvml.UNAVAILABLE:
+                    self._failure = problem
+                return problem
         self._limited[container_id] = grant
+        return ""
 
     def _set(self, cgroup: str, grant: Grant) -> None:
         for held in grant.slices:

@@ -4,6 +4,7 @@ Each version of the library has a file of its own, so a running container's copy
 """
 
 import hashlib
+import logging
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -11,6 +12,8 @@ from pathlib import Path
 from vgpu_agent import state
 from vgpu_agent.kubelet.grants import Grant
 from vgpu_protos import deviceplugin_pb2 as pb
+
+log = logging.getLogger(__name__)
 
 _LIBRARY_IN_CONTAINER = "/usr/local/vgpu/libvgpu.so"
 _CACHE_IN_CONTAINER = "/usr/local/vgpu/cache"
@@ -37,7 +40,7 @@ class Preload:
             stamp = found.st_ino, found.st_mtime_ns
             if stamp != self._stamp or not (self._libraries / self.library).exists():
                 self.library, self._stamp = self._adopt(self.delivered.read_bytes()), stamp
-        except FileNotFoundError:
+        except OSError:
             self.library, self._stamp = "", None
 
     def add_to(self, response: pb.ContainerAllocateResponse, grant: Grant) -> None:
@@ -60,13 +63,19 @@ class Preload:
         """The kubelet replays our answer after a reboot, so its paths must be there again."""
         for grant in grants:
             if grant.library:
-                self._make_paths(grant)
+                try:
+                    self._make_paths(grant)
+                except OSError as error:  # The kubelet calls again before it starts the container.
+                    log.error("cannot make the files that %s mounts: %s", grant.pod, error)
 
     def _make_paths(self, grant: Grant) -> None:
         for folder in self._cache_of(grant), self._lock:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o777)  # The container may run as anyone.
         self._caches.chmod(0o700)
+        for path in self._list, self._libraries / grant.library:
+            if path.is_dir():  # What a runtime makes of a mount whose source is missing.
+                shutil.rmtree(path)
         if not self._list.is_file():
             state.write_atomically(self._list, f"{_LIBRARY_IN_CONTAINER}\n".encode())
         if not (missing := self._libraries / grant.library).is_file() and self.library:
@@ -80,7 +89,7 @@ class Preload:
         in_use = {self.library, *(grant.library for grant in grants)}
         for library in self._libraries.glob("*.so"):
             if library.name not in in_use:
-                library.unlink()
+                shutil.rmtree(library) if library.is_dir() else library.unlink()
 
     def _cache_of(self, grant: Grant) -> Path:
         return self._caches / grant.uid / grant.container

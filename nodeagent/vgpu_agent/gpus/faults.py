@@ -53,10 +53,12 @@ class Faults:
             self._set(card, fault)
 
     def review(self, survey: Survey, now: float) -> None:
+        self._file.retry()
         present = {card.uuid: card for card in survey.cards}
         for uuid, card in self._last_seen.items():
-            if uuid not in present and card.index in survey.unreadable:
-                self.record(card, f"it answers {survey.unreadable[card.index]}")
+            if uuid not in present:
+                answer = survey.unreadable.get(card.index)
+                self.record(card, f"it answers {answer}" if answer else "NVML no longer lists it")
         self._last_seen = present
         for uuid, card in present.items():
             if trouble := survey.readings[uuid].trouble or survey.unwatched.get(uuid):
@@ -69,9 +71,27 @@ class Faults:
                 del self.by_gpu[uuid]  # It was taken out of the machine.
                 self._save()
 
-    def clear(self, ids: Collection[str]) -> None:
-        for fault in [fault for fault in self.by_gpu.values() if fault.id in ids]:
-            self._set(fault.card, None)
+    def interrupt(self) -> None:
+        """Time without polls is not quiet time."""
+        self._quiet_since.clear()
+
+    def clear(self, ids: Collection[str], survey: Survey) -> None:
+        """A GPU that still shows trouble never looks healthy: it gets a new fault at once."""
+        for uuid, fault in list(self.by_gpu.items()):
+            if fault.id in ids:
+                reading = survey.readings.get(uuid)
+                trouble = (
+                    reading.trouble or survey.unwatched.get(uuid)
+                    if reading
+                    else "it does not answer"
+                )
+                del self.by_gpu[uuid]
+                if trouble:
+                    self.record(
+                        fault.card, f"cleared, but {trouble}", needs_reset=fault.needs_reset
+                    )
+                else:
+                    self._set(fault.card, None)
 
     def _consider_return(self, fault: Fault, survey: Survey, now: float) -> None:
         uuid = fault.card.uuid
@@ -87,7 +107,7 @@ class Faults:
         if fault:
             self.by_gpu[card.uuid] = fault
         else:
-            del self.by_gpu[card.uuid]
+            self.by_gpu.pop(card.uuid, None)
         self._save()
         self._on_change(card, fault)
 

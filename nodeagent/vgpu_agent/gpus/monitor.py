@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -59,6 +60,7 @@ class Monitor:
         self._on_survey = on_survey
         self._notify = notify
         self._stuck_polls = 0
+        self._measured_at = -math.inf
 
     @property
     def needs_restart(self) -> str | None:
@@ -87,7 +89,11 @@ class Monitor:
         self._announce(survey)
         self.survey, self.outage = survey, None
         self._faults.review(survey, time.monotonic())
-        self._on_survey(survey)
+        # Events bring polls forward, and what is counted in polls must not speed up with them.
+        if time.monotonic() - self._measured_at >= 0.9 * self._poll_s:
+            self._measured_at = time.monotonic()
+            self._on_survey(survey)
+        self._notify()
 
     async def _listen(self) -> None:
         """Returns when the next poll is due."""
@@ -118,6 +124,7 @@ class Monitor:
         return await future
 
     def _set_outage(self, outage: Outage) -> None:
+        self._faults.interrupt()
         if outage != self.outage:
             log.error("%s", outage.message)
             self.outage = outage

@@ -32,6 +32,7 @@ class Subscription:
         self._watched: dict[str, Handle] = {}
         self._skipped: set[str] = set()
         self._set: Handle = None
+        self._broken = False
 
     def cover(self, handles: dict[str, Handle]) -> None:
         """Registers the GPUs that are new, or that failed before."""
@@ -50,12 +51,20 @@ class Subscription:
             data = self._library.nvmlEventSetWait_v2(self._set, timeout_ms)
         except NvmlError as error:
             if error.value == api.NVML_ERROR_TIMEOUT:
+                self._broken = False
                 return None
             if error.value in nvml.UNAVAILABLE:
                 for uuid in self._watched:
                     self._skip(uuid, f"waiting answers {nvml.name_of(error)}")
             self.close()  # The next poll finds the GPU at fault, and registers the others again.
+            if self._broken:
+                return None
+            self._broken = True
+            log.warning(
+                "waiting for health events answers %s; polling goes on", nvml.name_of(error)
+            )
             return GpuEvent(None, None)
+        self._broken = False
         is_xid = data.eventType == api.nvmlEventTypeXidCriticalError
         source = nvml.address_of(data.device)
         uuids = (uuid for uuid, each in self._watched.items() if nvml.address_of(each) == source)

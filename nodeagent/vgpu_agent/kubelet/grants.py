@@ -45,6 +45,7 @@ class Grants:
         self._file.save(self.all())
 
     def keep_only(self, uids: Container[str]) -> None:
+        self._file.retry()
         if gone := [uid for uid in self.by_pod if uid not in uids]:
             for uid in gone:
                 del self.by_pod[uid]

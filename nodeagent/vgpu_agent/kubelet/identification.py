@@ -6,6 +6,7 @@ the one listed pod that has such a container.
 """
 
 import asyncio
+import collections
 import contextlib
 import time
 from collections.abc import Collection
@@ -84,6 +85,7 @@ class Identifier:
         served: dict[str, set[str]] = {}
         for entry in listed:  # A pod that is going away can share its name with the new one.
             served[entry.key] = served.get(entry.key, set(entry.slots)) & entry.slots.keys()
+        entries = collections.Counter(entry.key for entry in listed)
         new, forgotten = [], []
         for pod in self._view.live_pods:
             uid = pod.metadata.uid
@@ -92,6 +94,9 @@ class Identifier:
             counts = _counts_of(pod, after=served[pod.key])
             unanswered = [name for name in counts if not self._grants.of(uid, name)]
             if unanswered and not pod.status.start_time:
+                if entries[pod.key] == 1:  # A kubelet that restarted mid-pod repeats its last call.
+                    lasting = {container.name for container in pod.spec.lasting_containers}
+                    unanswered = [name for name in counts if name in unanswered or name in lasting]
                 new += [Candidate(pod, name) for name in unanswered[:1] if counts[name] == count]
             elif any(container.name in counts for container in pod.spec.lasting_containers):
                 left = [name for name in counts if name not in self._readmitted.get(uid, ())]

@@ -28,9 +28,10 @@ def check_room(
     """Compares with the physical GPU: what can be booked may have shrunk since the bind."""
     taken: dict[str, Load] = {}
     for other, held in admitted:
-        for uuid, load in slices.peak_loads(held, slices.phases_of(other.spec)).items():
+        for uuid, load in slices.peak_loads(held, other.spec.phases(held)).items():
             taken[uuid] = taken.get(uuid, IDLE).plus(load)
-    for uuid, load in slices.peak_loads(slices.of_pod(pod), slices.phases_of(pod.spec)).items():
+    own = slices.of_pod(pod)
+    for uuid, load in slices.peak_loads(own, pod.spec.phases(own)).items():
         if (gpu := gpus.get(uuid)) is None:
             raise InvalidError(f"GPU {uuid} is not on this node; recreate the pod")
         if gpu.status.fault:

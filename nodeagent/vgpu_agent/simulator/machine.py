@@ -78,7 +78,7 @@ class Machine:
             history.unfired += added.elements()
             if gpu.reset and not history.reset:
                 history.unfired, history.damage = [], None
-            history.xids, history.reset = gpu.xids or (), gpu.reset
+            history.xids, history.reset = gpu.xids or (), bool(gpu.reset)
             gpus.append(SimulatedGpu(index, gpu, history))
         self.spec, self.gpus = new, gpus
         self._save()

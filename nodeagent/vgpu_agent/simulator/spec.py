@@ -30,7 +30,7 @@ class GpuSpec(_Entry, frozen=True):
     model: str
     register_events: str | int = "SUCCESS"
     xids: tuple[Count, ...] | None = None
-    reset: bool = False
+    reset: bool | None = None
     supported_events: Count | None = None
     errors: dict[str, str | int] = {}
     mig: bool = False
@@ -38,7 +38,8 @@ class GpuSpec(_Entry, frozen=True):
     processes: tuple[ProcessSpec, ...] | None = None
 
     def __post_init__(self) -> None:
-        models.named(self.model)
+        if not models.named(self.model).has_ecc and self.remap:
+            raise InvalidError(f"{self.model} has no ECC memory, so it takes no remap")
         for code in self.register_events, *self.errors.values():
             code_of(code)
         for function in self.errors:

@@ -78,6 +78,9 @@ class Binder:
             self._reports.bound(booking)
 
     async def _bind_volumes(self, booking: Booking) -> bool:
+        claims = ", ".join(choice.claim for choice in booking.volume_choices)
+        message = f"Waiting for a volume: placed on {booking.node}, until {claims} is bound there."
+        self._reports.waiting(booking.uid, Wait(Code.PROVISIONING, message))
         try:
             await self._volumes.bind(booking, lambda: booking.uid in self._intake.pending)
             if not volumes.in_reach(self._ledger, booking):
@@ -116,20 +119,24 @@ class Binder:
         await self._turn()
         if booking.uid not in self._intake.unconfirmed:  # The watch has settled it.
             return may_have_landed and self._is_booked(booking)
+        if booking.uid not in self._intake.pending:  # Bound or deleted: only a read can say which.
+            return await self._settle(booking, path)
+        listings = self._bound_pods.listings
         try:
             await self._kube.post(f"{path}/binding", _binding(booking))
         except KubeError as error:
             if error.status not in (404, 409):
                 raise
-            return self._settle(booking, await self._kube.find(path, pods.Pod))
-        self._leave_to_watch(booking.uid)
+            return await self._settle(booking, path)
+        self._leave_to_watch(booking.uid, listings)
         return True
 
-    def _settle(self, booking: Booking, pod: pods.Pod | None) -> bool:
-        uid = booking.uid
+    async def _settle(self, booking: Booking, path: str) -> bool:
+        uid, listings = booking.uid, self._bound_pods.listings
+        pod = await self._kube.find(path, pods.Pod)
         if pod and pod.metadata.uid == uid and not pod.finished:
             if pod.spec.node_name:
-                self._leave_to_watch(uid)
+                self._leave_to_watch(uid, listings)
                 annotation = _binding(booking)["metadata"]["annotations"].items()
                 ours = annotation <= pod.metadata.annotations.items()
                 return ours and pod.spec.node_name == booking.node
@@ -139,10 +146,10 @@ class Binder:
         self._intake.unplace(uid)
         return False
 
-    def _leave_to_watch(self, uid: str) -> None:
+    def _leave_to_watch(self, uid: str, listings: int) -> None:
         self._intake.pending_pod_gone(uid)
         if uid in self._intake.unconfirmed:
-            self._bound_pods.expect(uid)
+            self._bound_pods.expect(uid, since_listing=listings)
 
     def _is_booked(self, booking: Booking) -> bool:
         seen = self._ledger.bookings.get(booking.uid)

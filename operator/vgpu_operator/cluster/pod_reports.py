@@ -9,7 +9,7 @@ from vgpu_api.objects import Condition
 from vgpu_operator.cluster.intake import Intake, Listener
 from vgpu_operator.cluster.outbox import Lane, Outbox
 from vgpu_operator.core.pods import Booking
-from vgpu_operator.core.refusals import Wait
+from vgpu_operator.core.refusals import Code, Wait
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +62,9 @@ class PodReports(Listener):
         fields = {"decision": "waiting", "pod": pending.subject.key, "reason": wait.code.value}
         log.info("waiting %s: %s", pending.subject.key, wait.message, extra=fields)
         if pending.condition != _condition(wait):  # Else an earlier leader has said it.
-            self._outbox.post(Event(pending.subject, "FailedScheduling", wait.message))
+            failed = wait.code is not Code.PROVISIONING
+            reason = "FailedScheduling" if failed else wait.code.value
+            self._outbox.post(Event(pending.subject, reason, wait.message, warning=failed))
 
     async def _write(self, uid: str) -> None:
         if not self._is_behind(uid):
@@ -97,4 +99,6 @@ class PodReports(Listener):
 
 
 def _condition(wait: Wait) -> Condition:
-    return Condition("PodScheduled", "False", "Unschedulable", wait.message)
+    # An autoscaler adds a node for an Unschedulable pod, and this one has its node.
+    reason = "Provisioning" if wait.code is Code.PROVISIONING else "Unschedulable"
+    return Condition("PodScheduled", "False", reason, wait.message)

@@ -14,6 +14,8 @@ from vgpu_operator.core.pods import ANY_GPU, TYPICAL_GPU_MIB, Shape
 # Fitting several containers is bin packing. After this many dead ends, over all nodes, each
 # further node gets only the first, greedy try.
 _MOST_DEAD_ENDS = 2000
+# Even greedy tries add up for a pod of very many containers. It then gives up on further nodes.
+_MOST_WORK = 200_000
 
 
 class Assigner:
@@ -23,10 +25,12 @@ class Assigner:
         self._shape = shape
         self._lasting = frozenset(shape.phases[0] if shape.phases else ())
         self._asks = sorted(shape.asks, key=self._difficulty)
-        self._dead_ends = 0
+        self._dead_ends = self._work = 0
         self._hopeless: set[object] = set()
 
     def assign(self, host: Host) -> Slices | None:
+        if self._work > _MOST_WORK:
+            return None
         rules = self._shape.gpu_rules
         gpus = [gpu for gpu in host.gpus if rules is ANY_GPU or rules.allows(gpu)]
         state = self._hopeless and _state_of(host, gpus)
@@ -54,6 +58,7 @@ class Assigner:
         if len(chosen) == len(self._asks):
             return chosen
         ask = self._asks[len(chosen)]
+        self._work += len(chosen) + len(gpus)
         ours = slices.peak_loads(chosen, self._shape.phases)
         needed = 0
         if init_shares and ask.container not in self._lasting:

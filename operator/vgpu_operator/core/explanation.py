@@ -91,7 +91,7 @@ def _best_gpu(nodes: NodeTable, ask: Ask, among: Mask, state: str) -> str:
     found += f" and {100 - load.cores}% of compute {state}" if ask.cores else f" {state}"
     if not gpu.free_mib(load):
         found = "every GPU is fully booked, out of slots, unhealthy or cordoned"
-    elif ask.cores == 100 and load.slots:
+    elif ask.cores == 100 and (load.slots or gpu.has_squatter):
         found += ", and is shared"
     if gpu.foreign_mib:
         found += f", with {gpu.foreign_mib} MiB held outside any slice"

@@ -15,6 +15,7 @@ from vgpu_operator.core.nodes import Gpu, Node
 T = TypeVar("T")
 
 _MOST_MEMOS = 8192
+_UNUSABLE = -(2**40)  # No amount of freed memory makes up for it.
 
 
 class NodeTable:
@@ -29,8 +30,8 @@ class NodeTable:
         self.idle_gpus = np.zeros(self.size, np.float32)
         self.hot: Mask = np.zeros((self.width, self.size), np.bool_)
         self.any_hot = False
-        self._gpus = np.zeros((4, self.width, self.size), np.float32)  # Exact up to 2**24.
-        self.total_mib, self.free_mib, self.free_cores, self.tenants = self._gpus
+        self._gpus = np.zeros((5, self.width, self.size), np.float32)  # Exact up to 2**24.
+        self.total_mib, self.free_mib, self.unbooked_mib, self.free_cores, self.tenants = self._gpus
         self._free: dict[str, Numbers] = {}
         self._memos: dict[Hashable, Any] = {}
         for row, host in enumerate(self.hosts):
@@ -49,12 +50,13 @@ class NodeTable:
 
     def _write(self, row: int, host: Host) -> None:
         self.ready[row] = ready = not host.unready
-        cells = [(1, 0, 0, 0)] * self.width
+        cells = [(1, 0, _UNUSABLE, 0, 0)] * self.width
         idle = 0.0
         for position, gpu in enumerate(host.gpus if ready else ()):
             load = host.load(gpu)
             total, free = gpu.size_mib or 1, gpu.free_mib(load)
-            cells[position] = total, free, 100 - load.cores, load.slots
+            unbooked = gpu.memory_mib - load.memory_mib if gpu.in_service else _UNUSABLE
+            cells[position] = total, free, unbooked, 100 - load.cores, load.slots + gpu.has_squatter
             idle += free / total
         self._gpus[:, :, row].T[:] = cells
         self.idle_gpus[row] = idle

@@ -9,6 +9,8 @@ from vgpu_api.objects import Taint
 from vgpu_api.slices import Load
 from vgpu_api.vgpunodes import DEFAULT_SLOTS, Topology
 
+_DISPLAY_MIB = 1024  # What a display server or a monitoring tool may hold.
+
 
 class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     labels: Mapping[str, str] = {}
@@ -34,6 +36,15 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """What 100 percent of it is."""
         return min(self.max_slice_mib, self.memory_mib) or self.memory_mib
 
+    @property
+    def in_service(self) -> bool:
+        return self.healthy and not self.cordoned and self.slots > 0
+
+    @property
+    def has_squatter(self) -> bool:
+        """Whether so much is held outside any slice that nobody can have the GPU to themselves."""
+        return self.foreign_mib > _DISPLAY_MIB
+
     def free_mib(self, load: Load) -> int:
         """The largest slice that it can still take. Fully booked compute leaves no room at all."""
         if not self.healthy or self.cordoned or load.slots >= self.slots or load.cores >= 100:
@@ -44,7 +55,7 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return (
             ask.memory_on(self.size_mib) <= self.free_mib(load)
             and load.cores + ask.cores <= 100
-            and (ask.cores < 100 or load.slots == 0)
+            and (ask.cores < 100 or not (load.slots or self.has_squatter))
         )
 
 

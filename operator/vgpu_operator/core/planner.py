@@ -105,6 +105,7 @@ class Planner:
             loads=slices.peak_loads(fit.slices, pod.shape.phases),
             volume_choices=fit.volume_choices,
         )
+        line.wait = None
         self.backlog.wake(line)
         self.book(booking)
         if (host := self.ledger.host(fit.node)).measured:

@@ -32,6 +32,7 @@ class Code(enum.StrEnum):
     NEVER_FITS = "NeverFits"
     NO_CAPACITY = "NoCapacity"
     VOLUME_NOT_READY = "VolumeNotReady"
+    PROVISIONING = "Provisioning"
     BIND_FAILED = "BindFailed"
 
 

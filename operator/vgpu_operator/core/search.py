@@ -29,7 +29,6 @@ FILTERS: tuple[Filter, ...] = (
     spread.check,
 )
 
-NOT_TOGETHER = Refusal("with GPU room for each container, but not for all at once", Change.ROOM)
 TOO_FAR_APART = Refusal("without free GPUs as close as vgpu.io/topology requires", Change.ROOM)
 
 _NODES_COMPARED_FOR_TOPOLOGY = 16
@@ -79,7 +78,7 @@ class Search:
             host = nodes.hosts[row]
             if (slices := assigner.assign(host)) is None:
                 self._refused_alone[row] = (
-                    TOO_FAR_APART if self.shape.needs_topology else NOT_TOGETHER
+                    TOO_FAR_APART if self.shape.needs_topology else gpus.NOT_TOGETHER
                 )
             elif (choices := self._volumes.choose(row)) is None:
                 self._refused_alone[row] = TOO_FEW_VOLUMES

@@ -66,8 +66,9 @@ class Wakeups:
         self._anywhere |= change
 
     def refused(self, line: Line, wait: Wait | None) -> None:
-        """Until its reason is known, any change may help it."""
-        line.retry_on = wait.retry_on if wait else ~Change.NONE
+        """Until its reason is known, any change of a kind that concerns it may help."""
+        concerns = ~Change.NONE if line.shape.footprint.claims else ~Change.STORAGE
+        line.retry_on = wait.retry_on if wait else concerns
         self._awaited |= line.retry_on
         if wait is None:
             self._unexplained[line] = None

@@ -28,9 +28,9 @@ def admit(body: Body, *, runtime_class: str = "") -> list[str]:
     labels = body["metadata"].get("labels") or {}
     if any(wanted) or names.QUEUE in labels or names.GANG in labels:
         _claim_for_scheduler(spec)
-    if any(wanted):
-        if runtime_class:
-            spec.setdefault("runtimeClassName", runtime_class)
+    if any(wanted) and runtime_class:
+        spec.setdefault("runtimeClassName", runtime_class)
+    if any(map(_names_a_resource, containers)):  # Asking for zero GPUs must not show all of them.
         visibility.check_pod(body)
         for container, ask in zip(containers, wanted, strict=True):
             visibility.confine(container, ask)
@@ -42,6 +42,12 @@ def admit(body: Body, *, runtime_class: str = "") -> list[str]:
             return [str(error)]
         return [f"the pod will stay Pending: {error}"]
     return _warnings(pod.spec)
+
+
+def _names_a_resource(container: Body) -> bool:
+    return any(
+        name in names.RESOURCES for name in msgspec.convert(container, pods.Container).requests
+    )
 
 
 def _claim_for_scheduler(spec: Body) -> None:

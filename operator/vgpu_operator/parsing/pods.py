@@ -25,7 +25,7 @@ def waiting(pod: pods.Pod) -> Pod:
     """Raises InvalidError for a pod that cannot be placed as it is written."""
     keys.check_spelling(pod)
     unsupported.check(pod)
-    spec = pod.spec
+    spec, wanted = pod.spec, asks.of_pod(pod.spec)
     node_rules = NodeRules(
         selector=selectors.equal_to(spec.node_selector),
         affinity=spec.affinity.node_affinity,
@@ -33,8 +33,8 @@ def waiting(pod: pods.Pod) -> Pod:
     )
     shape = Shape(
         footprint=_footprint(pod),
-        asks=asks.of_pod(spec),
-        phases=slices.phases_of(spec),
+        asks=wanted,
+        phases=spec.phases({ask.container for ask in wanted}),
         gpu_rules=keys.gpu_rules(pod),
         spreads_gpus=keys.choice(pod, names.PLACEMENT, "pack", "spread") == "spread",
         needs_memory_cap=keys.choice(pod, names.ISOLATION, "hard", "soft") == "hard",
@@ -60,7 +60,7 @@ def bound(pod: pods.Pod, held: Slices) -> Booking:
         node=pod.spec.node_name,
         footprint=_footprint(pod),
         slices=held,
-        loads=slices.peak_loads(held, slices.phases_of(pod.spec)) if held else {},
+        loads=slices.peak_loads(held, pod.spec.phases(held)) if held else {},
         terminating=pod.metadata.deletion_timestamp is not None,
     )
 

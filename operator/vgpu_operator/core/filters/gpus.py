@@ -16,6 +16,7 @@ NOT_READY = Refusal("not ready for slices")
 WRONG_GPUS = Refusal("without a GPU of an allowed model or UUID")
 NO_CAP = Refusal("with only the watchdog, where it asks for hard isolation")
 NO_ROOM = Refusal("without enough GPU room", Change.ROOM)
+NOT_TOGETHER = Refusal("with GPU room for each container, but not for all at once", Change.ROOM)
 
 
 def check(ledger: Ledger, shape: Shape) -> Iterator[Verdict]:
@@ -29,6 +30,13 @@ def check(ledger: Ledger, shape: Shape) -> Iterator[Verdict]:
         yield Verdict(NO_CAP, capping(nodes))
     for ask in shape.asks:
         yield Verdict(NO_ROOM, enough(admitting(nodes, shape, ask), ask.gpus))
+    if len(shape.phases[0]) > 1:
+        lasting = [ask for ask in shape.asks if ask.container in shape.phases[0]]
+        memory = nodes.unbooked_mib.clip(0).sum(axis=0) >= sum(
+            a.gpus * a.memory_mib for a in lasting
+        )
+        compute = nodes.free_cores.sum(axis=0) >= sum(ask.gpus * ask.cores for ask in lasting)
+        yield Verdict(NOT_TOGETHER, memory & compute)
 
 
 def enough(gpus: Mask, count: int) -> Mask:
