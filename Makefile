@@ -30,6 +30,8 @@ lint: $(READY)
 
 benchmark: $(READY)
 	$(BIN)/python -m benchmarks.drain $(ARGS)
+	$(BIN)/python -m benchmarks.drain --queues $(ARGS)
+	$(BIN)/python -m benchmarks.eviction
 	$(BIN)/python -m benchmarks.responsiveness
 	$(BIN)/python -m benchmarks.agent
 

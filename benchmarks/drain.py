@@ -48,9 +48,12 @@ async def bind_times(kube, count, watching):
     return times
 
 
-async def drain(cluster, scheduler, pods, seed):
+async def drain(cluster, scheduler, pods, seed, leaves):
     rng = random.Random(seed)
-    await cluster.submit(*(rig.mixed_pod(rng, f"pod-{n}", scheduler) for n in range(pods)))
+    manifests = [rig.mixed_pod(rng, f"pod-{n}", scheduler) for n in range(pods)]
+    for manifest in manifests if leaves else ():
+        manifest["metadata"]["labels"]["vgpu.io/queue"] = rng.choice(leaves)
+    await cluster.submit(*manifests)
     observer = asyncio.create_task(bind_times(cluster.kube, pods, watching := asyncio.Event()))
     await watching.wait()
     await asyncio.sleep(2)
@@ -90,10 +93,18 @@ async def has_events(cluster, count):
 async def main(options):
     speed, whole = [], []
     async with rig.cluster_with(options.nodes) as cluster:
+        queues, leaves = rig.queues(options.nodes) if options.queues else ({}, [])
+        for name, spec in queues.items():
+            body = {
+                "apiVersion": "vgpu.io/v1alpha1",
+                "kind": "VGPUQueue",
+                "metadata": {"name": name},
+            }
+            await cluster.create(paths.VGPUQUEUES, body | {"spec": spec})
         for turn in range(options.rounds):
             order = ["default-scheduler", "vgpu"][:: -1 if turn % 2 else 1]
             results = {
-                name: await drain(cluster, name, options.pods, options.seed + turn)
+                name: await drain(cluster, name, options.pods, options.seed + turn, leaves)
                 for name in order
             }
             (ours, ours_s), (theirs, theirs_s) = results["vgpu"], results["default-scheduler"]
@@ -108,4 +119,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default in ("--nodes", 1000), ("--pods", 5000), ("--rounds", 3), ("--seed", 1):
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--queues", action="store_true", help="spread the pods over 100 queues")
     uvloop.run(main(parser.parse_args()))

@@ -49,6 +49,15 @@ def mixed_pod(rng, name, scheduler="vgpu"):
     return builders.pod(name, spec={"schedulerName": scheduler}, **host, **limits)
 
 
+def queues(nodes):
+    """Ten departments of ten teams, guaranteed a quarter of the GPUs. Also returns the leaves."""
+    share = 8000 * nodes // 400
+    departments = {f"dept-{n}": {"guaranteed": f"{10 * share}m"} for n in range(10)}
+    team = {"guaranteed": f"{share}m", "limit": f"{20 * share}m"}
+    teams = {f"team-{n}": team | {"parent": f"dept-{n // 10}"} for n in range(100)}
+    return departments | teams, list(teams)
+
+
 def in_ms(seconds):
     ordered = sorted(seconds)
     median, worst = statistics.median(ordered), ordered[-1]

@@ -135,6 +135,11 @@ spec:
                         maximum: 1000
                         default: 20
                         description: The most containers that can share the GPU.
+                      cost:
+                        type: number
+                        minimum: 0.001
+                        maximum: 1000
+                        description: What the whole GPU counts as in a queue. Default 1.
                       healthy: {type: boolean, description: An unhealthy GPU takes no new slices.}
                       reason: {type: string, description: Why the GPU is unhealthy.}
                       fault: {type: string, description: "Names the fault, for spec.clearedFaults."}

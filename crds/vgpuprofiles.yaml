@@ -103,6 +103,11 @@ spec:
                   description: The memory of a GPU for which NVML reports none, such as a GB10.
                   minimum: 1
                   maximum: 1048576
+                cost:
+                  type: number
+                  description: What one of these GPUs counts as in a VGPUQueue. Default 1.
+                  minimum: 0.001
+                  maximum: 1000
                 driverLimits:
                   type: boolean
                   description: >-

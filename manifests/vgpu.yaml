@@ -69,8 +69,15 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
-  - {apiGroups: [vgpu.io], resources: [vgpunodes], verbs: [list, watch]}
-  - {apiGroups: [vgpu.io], resources: [vgpunodes/status], verbs: [patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpunodes, vgpuqueues], verbs: [list, watch]}
+  - {apiGroups: [vgpu.io], resources: [vgpunodes/status, vgpuqueues/status], verbs: [patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai]
+    resources: [podgroups]
+    verbs: [list, watch]
+  - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [vgpu-webhook]
@@ -438,6 +445,11 @@ spec:
         oldObject.metadata.?annotations[?'vgpu.io/slices']
       message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
     - expression: >-
+        oldObject == null || object.metadata.?annotations[?'vgpu.io/hold'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/hold'] ||
+        (request.?subResource.orValue('') == 'status' && (request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed()))
+      message: annotation vgpu.io/hold is the operator's
+    - expression: >-
         !variables.bound || (['vgpu.io/queue', 'vgpu.io/gang'].all(key,
         object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) &&
         object.metadata.?annotations[?'vgpu.io/gang-min'] ==
@@ -457,11 +469,9 @@ spec:
         operations: [CREATE]
         resources: [pods/binding, bindings]
   validations:
-    # By permission, not by name, so that an administrator can run the operator from a laptop.
     - expression: >-
         !object.metadata.?annotations[?'vgpu.io/slices'].hasValue() ||
-        request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' ||
-        authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed()
+        (request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed())
       message: only the operator assigns slices; remove the annotation vgpu.io/slices
 ---
 # Source: vgpu/templates/policies.yaml

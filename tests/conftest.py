@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.chart import REPO
 from tests.support.cluster import Cluster
+from tests.support.planning import Plan
 from tests.support.proxy import Proxy
 from vgpu_api.kube import Kube
 from vgpu_cli.local.control_plane import ControlPlane
@@ -52,3 +53,8 @@ async def proxy(cluster):
     async with Proxy(cluster.plane, cluster.folder).running() as proxy:
         yield proxy
         cluster.processes.kill_all()
+
+
+@pytest.fixture
+def plan():
+    return Plan()

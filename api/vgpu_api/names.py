@@ -13,6 +13,7 @@ CORES = "vgpu.io/cores"
 RESOURCES = (GPU, MEMORY, MEMORY_PERCENT, CORES)
 
 SLICES = "vgpu.io/slices"
+HOLD = "vgpu.io/hold"
 MODELS = "vgpu.io/models"
 NOT_MODELS = "vgpu.io/not-models"
 GPUS = "vgpu.io/gpus"

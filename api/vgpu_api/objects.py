@@ -47,6 +47,10 @@ class Condition(Model, frozen=True):
     message: str = ""
 
 
+class TimedCondition(Condition, frozen=True):
+    last_transition_time: str | None = None
+
+
 class Taint(Model, frozen=True):
     key: str
     effect: str

@@ -9,6 +9,7 @@ CLAIMS = "/api/v1/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
 STORAGE = "/apis/storage.k8s.io/v1"
 VGPUNODES = f"/apis/{names.API_VERSION}/vgpunodes"
+VGPUQUEUES = f"/apis/{names.API_VERSION}/vgpuqueues"
 VGPUPROFILES = f"/apis/{names.API_VERSION}/vgpuprofiles"
 
 

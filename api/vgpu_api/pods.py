@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from vgpu_api.objects import Condition, Model, Object, Quantities, Taint
+from vgpu_api.objects import Model, Object, Quantities, Taint, TimedCondition
 from vgpu_api.selectors import LabelSelector, NodeSelector, NodeTerm
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -98,6 +98,8 @@ class PodSpec(Model, frozen=True):
     node_name: str = ""
     scheduler_name: str = ""
     priority: int = 0
+    preemption_policy: str = ""
+    termination_grace_period_seconds: int = 30
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None
@@ -152,7 +154,8 @@ class ContainerStatus(Model, frozen=True):
 class PodStatus(Model, frozen=True):
     phase: str = ""
     start_time: str | None = None
-    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    conditions: tuple[TimedCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
@@ -165,7 +168,7 @@ class PodStatus(Model, frozen=True):
             + self.ephemeral_container_statuses
         )
 
-    def condition(self, kind: str) -> Condition | None:
+    def condition(self, kind: str) -> TimedCondition | None:
         return next((each for each in self.conditions if each.type == kind), None)
 
 

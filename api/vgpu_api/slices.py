@@ -26,10 +26,12 @@ Phases = tuple[tuple[str, ...], ...]
 """The names of containers that run together, as in `PodSpec.phases`."""
 
 
-class _Annotation(msgspec.Struct, gc=False):
+class Assignment(msgspec.Struct, gc=False, omit_defaults=True):
     v: Literal[1]
     uid: str
     containers: Mapping[str, Annotated[tuple[Slice, ...], msgspec.Meta(max_length=MAX_GPUS)]]
+    queue: str = ""
+    charge: Annotated[int, msgspec.Meta(ge=0, le=10**9)] | None = None  # In thousandths of a GPU.
 
 
 class Load(NamedTuple):
@@ -50,17 +52,21 @@ class Load(NamedTuple):
 IDLE = Load()
 
 
-def encode(uid: str, slices: Slices) -> str:
-    return msgspec.json.encode(_Annotation(1, uid, slices)).decode()
+def encode(assignment: Assignment) -> str:
+    return msgspec.json.encode(assignment).decode()
 
 
 def of_pod(pod: Pod) -> Slices:
+    return assignment_of(pod).containers
+
+
+def assignment_of(pod: Pod) -> Assignment:
     """Empty where the pod has no annotation."""
     text = pod.metadata.annotations.get(names.SLICES)
     if text is None:
-        return {}
+        return Assignment(1, pod.metadata.uid, {})
     try:
-        annotation = msgspec.json.decode(text, type=_Annotation)
+        annotation = msgspec.json.decode(text, type=Assignment)
     except (msgspec.DecodeError, RecursionError) as error:
         raise _invalid(f"is malformed ({error})") from None
     if annotation.uid != pod.metadata.uid:
@@ -70,7 +76,7 @@ def of_pod(pod: Pod) -> Slices:
     containers = {each.name for each in pod.spec.init_containers + pod.spec.containers}
     if not containers.issuperset(annotation.containers):
         raise _invalid("names a container that the pod does not have")
-    return annotation.containers
+    return annotation
 
 
 def _invalid(problem: str) -> InvalidError:

@@ -34,6 +34,7 @@ class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
     max_slice_mib: int = msgspec.field(default=0, name="maxSliceMiB")
     foreign_mib: int = msgspec.field(default=0, name="foreignMiB")
     slots: int = DEFAULT_SLOTS
+    cost: float = 1.0
     healthy: bool
     reason: str = ""
     fault: str = ""

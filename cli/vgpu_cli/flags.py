@@ -42,3 +42,13 @@ Kubeconfig = Annotated[str | None, typer.Option(help="The kubeconfig file, as fo
 Context = Annotated[str | None, typer.Option(help="The kubeconfig's context, as for kubectl.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="As for kubectl.")]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="The format.")]
+Aliases = Annotated[
+    list[str] | None,
+    setting(
+        "--scheduler-alias", "Also place pods with this schedulerName. That scheduler must not run."
+    ),
+]
+
+
+def split(values: list[str] | None) -> tuple[str, ...]:
+    return tuple(name for value in values or () for name in value.replace(",", " ").split())

@@ -16,6 +16,8 @@ operator:
   replicas: 2
   kubeQPS: 5000
   kubeBurst: 5000
+  # Other schedulerNames to answer to, such as volcano. Those schedulers must not be running.
+  schedulerAliases: []
   nodeSelector: {}
   tolerations: []
   resources:

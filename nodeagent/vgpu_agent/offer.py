@@ -88,6 +88,7 @@ def _offered(
         max_slice_mib=usable_mib if profile.memory_scaling > 1 else 0,
         foreign_mib=foreign_mib,
         slots=0 if closed else profile.slots_per_gpu,
+        cost=profile.cost,
         healthy=not (fault or now.outage),
         reason=fault.reason if fault else now.outage,
         fault=fault.id if fault else "",

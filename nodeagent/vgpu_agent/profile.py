@@ -21,6 +21,7 @@ class Profile(Model, frozen=True):
     memory_scaling: float = 1.0
     excluded_gpus: tuple[str | int, ...] = msgspec.field(default=(), name="excludedGPUs")
     memory_mib: int | None = msgspec.field(default=None, name="memoryMiB")
+    cost: float = 1.0
     driver_limits: bool = False
     watchdog: str = "evict"
     evict_after_seconds: int = 60

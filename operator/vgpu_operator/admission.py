@@ -9,11 +9,13 @@ import kopf
 import msgspec
 from aiohttp import web
 
-from vgpu_api import probes
+from vgpu_api import pods, probes
 from vgpu_api.errors import InvalidError
 from vgpu_operator.cluster import metrics
+from vgpu_operator.cluster.intake import Intake
 from vgpu_operator.cluster.webhook_trust import WebhookTrust
-from vgpu_operator.parsing import admission, visibility
+from vgpu_operator.core.sharing import access
+from vgpu_operator.parsing import admission, declarations, visibility
 
 _LARGEST_REVIEW = 8 * 2**20  # An old and a new pod, each as large as the API server takes.
 
@@ -21,8 +23,9 @@ _LARGEST_REVIEW = 8 * 2**20  # An old and a new pod, each as large as the API se
 class Webhook:
     """Kopf's own server closes its port to load a new certificate, and calls fail meanwhile."""
 
-    def __init__(self, trust: WebhookTrust) -> None:
+    def __init__(self, trust: WebhookTrust, intake: Intake) -> None:
         self.trust = trust
+        self._intake = intake
         self._listening = False
 
     @property
@@ -31,14 +34,19 @@ class Webhook:
 
     def register(self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
         settings.admission.server = self._serve
-        kopf.on.mutate(
-            "",
-            "v1",
-            "pods",
-            subresource="*",
-            registry=registry,
-            param=self.trust.options.runtime_class,
-        )(_mutate)
+        kopf.on.mutate("", "v1", "pods", subresource="*", registry=registry, param=self)(_mutate)
+
+    def admit(self, body: admission.Body) -> list[str]:
+        schedulers, tenancy = self._intake.schedulers, self._intake.planner.books.tenancy
+        warnings = admission.admit(
+            body, runtime_class=self.trust.options.runtime_class, schedulers=schedulers
+        )
+        pod = msgspec.convert(body, pods.Pod)
+        if pod.spec.scheduler_name in schedulers:
+            queue = tenancy.queue_of(declarations.tenure_of(pod), pod.metadata.namespace)
+            if refusal := access.refusal_of(tenancy.tree, queue, pod.metadata.namespace):
+                raise InvalidError(refusal)
+        return warnings
 
     async def _serve(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
         async def review(request: web.Request) -> web.Response:
@@ -59,7 +67,7 @@ async def _mutate(**given: Any) -> None:
     pod: Any = copy.deepcopy(dict(given["body"]))
     try:
         if given["old"] is None:
-            given["warnings"].extend(admission.admit(pod, runtime_class=given["param"]))
+            given["warnings"].extend(given["param"].admit(pod))
         else:
             _confine_debug_containers(pod, given["old"])
     except (InvalidError, msgspec.ValidationError) as error:

@@ -11,7 +11,6 @@ import kopf
 from vgpu_api import names
 from vgpu_api.kube import TIMEOUT_S, Kube
 from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.cluster.sources import PENDING_PODS
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -27,9 +26,9 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         return None
 
 
-def settings() -> kopf.OperatorSettings:
+def settings(pending_pods: str) -> kopf.OperatorSettings:
     tuned = kopf.OperatorSettings()
-    tuned.watching.field_selectors["v1", "pods"] = PENDING_PODS
+    tuned.watching.field_selectors["v1", "pods"] = pending_pods
     tuned.watching.chunk_size = 500
     tuned.persistence.diffbase_storage = _NoDiffBase()
     tuned.queueing.idle_timeout = 0.05

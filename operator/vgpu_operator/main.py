@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 class Options:
     qps: float
     burst: int
+    aliases: tuple[str, ...]
     http: probes.Endpoint
     webhook: WebhookOptions | None
 
@@ -44,11 +45,13 @@ class Operator:
     def __init__(self, kube: Kube, options: Options) -> None:
         self._kube = kube
         self._options = options
-        self._intake = Intake(Planner())
+        self._intake = Intake(Planner(), options.aliases)
         self._sources = Sources(kube, self._intake)
         throttle = Throttle(options.qps, options.burst)
         self._candidate = Candidate(kube, self._intake, self._sources, throttle)
-        self._webhook = options.webhook and admission.Webhook(WebhookTrust(kube, options.webhook))
+        self._webhook = options.webhook and admission.Webhook(
+            WebhookTrust(kube, options.webhook), self._intake
+        )
         self._stop = tasks.set_on_signal(asyncio.Event())
         self._watching = asyncio.Event()
 
@@ -86,7 +89,7 @@ class Operator:
 
     async def _run_kopf(self) -> None:
         """Not `kopf.operator`: when that ends, it cancels every task started after it, ours too."""
-        registry, settings = kopf.OperatorRegistry(), handlers.settings()
+        registry, settings = kopf.OperatorRegistry(), handlers.settings(self._sources.pending_pods)
         handlers.register(registry, self._kube, self._intake)
         if self._webhook:
             self._webhook.register(registry, settings)

@@ -17,7 +17,7 @@ def read(annotation):
 
 
 def test_the_annotation_keeps_its_published_form():
-    assert slices.encode("p", HELD) == VERSION_1
+    assert slices.encode(slices.Assignment(1, "p", HELD)) == VERSION_1
     assert read(VERSION_1) == HELD
 
 

@@ -66,6 +66,7 @@ async def test_the_operator_works_under_its_role_and_its_annotation_is_final(clu
         ("p", {"annotations": {"vgpu.io/slices": None}}, "is the operator's"),
         ("p/status", {"annotations": {"vgpu.io/slices": "{}"}}, "is the operator's"),
         ("plain", {"annotations": {"vgpu.io/slices": "{}"}}, "is the operator's"),
+        ("large", {"annotations": {"vgpu.io/hold": "{}"}}, "is the operator's"),
         ("p", {"labels": {"vgpu.io/queue": "rich"}}, "cannot change"),
         ("p", {"labels": {"vgpu.io/gang": "other"}}, "cannot change"),
     ):
@@ -120,3 +121,17 @@ async def test_an_agent_writes_only_its_own_node(cluster):
         assert "may not change" in await refusal(agent.patch(f"{paths.NODES}/n/status", relabel))
         cordon = {"spec": {"cordonedGPUs": ["GPU-a"]}}
         assert "may not change" in await refusal(agent.patch(f"{paths.VGPUNODES}/n", cordon))
+
+
+async def test_the_operator_can_hold_and_evict_under_its_role(cluster):
+    await cluster.add_node("n", 1000)
+    queue = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": "q"}}
+    await cluster.create(paths.VGPUQUEUES, queue | {"spec": {"guaranteed": 1}})
+    operator = await cluster.start_operator(kubeconfig=kubeconfig_of(cluster, "vgpu-operator"))
+    await cluster.submit(pod("borrower", gpu=1))
+    await cluster.bound("borrower")
+    await cluster.submit(pod("owner", gpu=1, labels={"vgpu.io/queue": "q"}))
+    await cluster.event("borrower", "Preempted")
+    await cluster.delete_pod("borrower")
+    await cluster.bound("owner")
+    assert "forbidden" not in operator.log

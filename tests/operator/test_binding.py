@@ -20,6 +20,8 @@ async def test_a_slice_shows_on_the_pod_the_vgpunode_the_log_and_the_metrics(clu
         "v": 1,
         "uid": bound["metadata"]["uid"],
         "containers": {"main": [{"gpu": gpu, "memoryMiB": 8192, "cores": 30}]},
+        "queue": "default",
+        "charge": 334,
     }
     await operator.logs(f"bound default/p to n with main: {gpu} (8192 MiB, 30% compute)\n")
     assert gpu in await cluster.event("p", "Scheduled")
@@ -72,8 +74,8 @@ async def test_a_terminating_pod_holds_its_slice_and_a_finished_one_does_not(clu
     await cluster.bound("first")
     await cluster.kube.request("DELETE", paths.pod("default", "first"))
     await cluster.submit(pod("second", gpu=1))
-    await cluster.waiting("second", "Does not fit now")
-    await operator.reports("vgpu_waiting_pods", 1, reason="NoCapacity")
+    await cluster.waiting("second", "Waiting for pods to leave")
+    await operator.reports("vgpu_waiting_pods", 1, reason="WaitingForVictims")
     await cluster.delete_pod("first")
     await cluster.bound("second")
     await cluster.submit(pod("third", gpu=1))

@@ -123,3 +123,12 @@ async def test_a_wiped_bundle_and_a_damaged_secret_are_repaired(cluster, start):
 
     await eventually(repaired)
     await until_webhook(cluster, mutates)
+
+
+async def test_a_queue_that_is_closed_to_the_namespace_is_refused(cluster, start):
+    queue = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": "q"}}
+    await cluster.create(paths.VGPUQUEUES, queue | {"spec": {"namespaces": ["theirs"]}})
+    await start()
+    assert "closed to namespace default" in await dry_run(
+        cluster, pod("p", labels={"vgpu.io/queue": "q"})
+    )

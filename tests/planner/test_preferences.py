@@ -65,7 +65,7 @@ def test_fractional_pods_prefer_a_hard_cap_and_may_require_it(plan):
 
 def test_hot_gpus_are_avoided_but_never_ruled_out(plan):
     hot, warm = plan.add_node("n", 10_000, 20_000)
-    plan.ledger.set_measured("n", {hot: 90, warm: 70})
+    plan.planner.books.set_measured("n", {hot: 90, warm: 70})
     assert plan.place(pod("a", memory=1000, cores=20)).loads.keys() == {warm}
     assert plan.ledger.host("n").measured[warm] == 90
     [cool] = plan.add_node("other", 80_000)

@@ -73,7 +73,7 @@ class History:
         elif self.bound and rng.random() < 0.35:
             gone = rng.choice(sorted(self.bound))
             del self.bound[gone], self.pods[gone]
-            self.plan.planner.release(gone)
+            self.plan.remove(gone)
         else:
             self.pods[f"p{step}"] = random_pod(rng, f"p{step}")
             self.plan.submit(self.pods[f"p{step}"])

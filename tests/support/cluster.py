@@ -18,6 +18,7 @@ _EMPTIED = [
     paths.NODES,
     paths.VGPUNODES,
     paths.VGPUPROFILES,
+    paths.VGPUQUEUES,
     paths.VOLUMES,
     paths.events("default"),
     "/api/v1/namespaces/default/persistentvolumeclaims",

@@ -6,13 +6,17 @@ from vgpu_cli import flags, running
 
 
 def explain(
-    pod: Annotated[str | None, typer.Argument(help="A pod in the cluster.")] = None,
+    pod: Annotated[str | None, typer.Argument(help="A pod in the cluster, or gang/NAME.")] = None,
     file: Annotated[
         typer.FileBinaryRead | None,
         typer.Option(
             "--filename", "-f", help="A manifest not yet submitted, or - for standard input."
         ),
     ] = None,
+    by_label: Annotated[
+        str | None, typer.Option(help="Count the verdicts by this node label.")
+    ] = None,
+    scheduler_alias: flags.Aliases = None,
     namespace: flags.Namespace = None,
     output: flags.Output = flags.Format.TEXT,
     kubeconfig: flags.Kubeconfig = None,
@@ -29,11 +33,15 @@ def explain(
     async def command() -> None:
         target = Target(kubeconfig, context)
         drafts = manifests.pods_in(file) if file else []
-        cluster = await snapshot.take(target, pod, namespace)
-        if cluster.pod:
-            reports = [verdicts.of_pod(cluster.intake.planner, cluster.pod)]
+        cluster = await snapshot.take(target, namespace, flags.split(scheduler_alias))
+        if pod:
+            reports = [
+                verdicts.of_pod(cluster.intake, await snapshot.read_pod(target, cluster, pod))
+            ]
         else:
-            reports = [verdicts.of_draft(cluster, draft) for draft in drafts]
+            reports = verdicts.of_drafts(cluster, drafts)
+        for report in reports if by_label else ():
+            verdicts.count_by(report, cluster.intake, by_label or "")
         printing.show(reports[0] if len(reports) == 1 else reports, output, verdicts.draw)
 
     running.run(command())

@@ -30,6 +30,7 @@ def operator(
     runtime_class: Annotated[
         str, setting("--runtime-class", "Give this RuntimeClass to slice pods that name none.")
     ] = "",
+    scheduler_alias: flags.Aliases = None,
     host: flags.Host = None,
     log_format: flags.LogFormatFlag = flags.LogFormat.TEXT,
     log_level: flags.LogLevelFlag = flags.LogLevel.INFO,
@@ -46,6 +47,7 @@ def operator(
     options = main.Options(
         qps=kube_qps,
         burst=kube_burst or max(1, int(kube_qps)),
+        aliases=flags.split(scheduler_alias),
         http=Endpoint(host, http_port),
         webhook=webhook if webhook_port else None,
     )

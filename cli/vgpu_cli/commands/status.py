@@ -12,16 +12,19 @@ def status(
         bool,
         typer.Option("--all-namespaces", "-A", help="Name every namespace's pods (the default)."),
     ] = False,
+    scheduler_alias: flags.Aliases = None,
     output: flags.Output = flags.Format.TEXT,
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
 ) -> None:
-    """Show each GPU's memory, compute, health and pods."""
+    """Show each GPU's memory, compute, health and pods, and the tree of queues."""
     from vgpu_api.kubeconfig import Target
     from vgpu_cli.views import gpus, printing, snapshot
 
     async def command() -> None:
-        cluster = await snapshot.take(Target(kubeconfig, context))
+        cluster = await snapshot.take(
+            Target(kubeconfig, context), aliases=flags.split(scheduler_alias)
+        )
         report = gpus.report(cluster.intake, nodes or [], None if all_namespaces else namespace)
         printing.show(report, output, gpus.draw)
 

@@ -1,10 +1,12 @@
 """The demo's cluster: a control plane, the operator, and an agent for each node."""
 
 import sys
+from typing import Any
 
 from vgpu_api import paths
 from vgpu_api.kube import Kube
 from vgpu_api.pods import Pod
+from vgpu_api.sharing import VGPUQueue
 from vgpu_api.vgpunodes import VGPUNode
 from vgpu_cli.demo import workload
 from vgpu_cli.local import kubelet
@@ -38,6 +40,8 @@ async def start_nodes(plane: ControlPlane, kube: Kube) -> None:
 
 
 async def run_workload(plane: ControlPlane, kube: Kube) -> None:
+    for queue in workload.queues():
+        await kube.post(paths.VGPUQUEUES, queue)
     pods = workload.pods()
     for pod in pods:
         await kube.post(paths.pods("default"), pod)
@@ -48,6 +52,32 @@ async def run_workload(plane: ControlPlane, kube: Kube) -> None:
         return sum(node.status.usage["pods"] for node in nodes) == len(pods) - 1
 
     await plane.processes.until(reported, "the operator's summary")
+
+
+async def run_gang(plane: ControlPlane, kube: Kube) -> list[str]:
+    """Returns what the first worker was told while alone, and what the borrower was told."""
+    first, second = workload.gang()
+    await kube.post(paths.pods("default"), first)
+    alone = await _until_event(plane, kube, workload.GANG[0], "FailedScheduling")
+    await kube.post(paths.pods("default"), second)
+    for name in workload.GANG:
+        await _until_settled(plane, kube, name)
+
+    async def reported() -> bool:
+        research = await kube.get(f"{paths.VGPUQUEUES}/research", VGPUQueue)
+        return (research.status.get("used"), research.status.get("waiting")) == ("2", 0)
+
+    await plane.processes.until(reported, "the queues' status")
+    return [alone, await _until_event(plane, kube, workload.BORROWER, "Preempted")]
+
+
+async def _until_event(plane: ControlPlane, kube: Kube, pod: str, reason: str) -> str:
+    async def message() -> str | None:
+        fields = {"fieldSelector": f"involvedObject.name={pod},reason={reason}"}
+        events = await kube.list(paths.events("default"), dict[str, Any], fields)
+        return str(events[0]["message"]) if events else None
+
+    return await plane.processes.until(message, f"an event on {pod}", timeout_s=30)
 
 
 async def _until_settled(plane: ControlPlane, kube: Kube, name: str) -> None:

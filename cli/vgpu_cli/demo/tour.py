@@ -68,7 +68,18 @@ async def _tour(plane: ControlPlane) -> None:
         with _step(f"Submitting {len(workload.pods())} pods to stand-in kubelets"):
             await cluster.run_workload(plane, kube)
         pods = {pod.metadata.name: pod for pod in await kube.list(paths.pods("default"), Pod)}
-    await _show(plane, pods)
+        await _show(plane, pods)
+        typer.echo()
+        with _step("Submitting a gang of two to research, whose GPUs students have borrowed"):
+            alone, evicted = await cluster.run_gang(plane, kube)
+    _heading("The gang's first pod waited for its second")
+    typer.echo(alone)
+    _heading(f"Then research took its guarantee back from {workload.BORROWER}")
+    typer.echo(evicted)
+    _heading("$ kubectl get pods -l vgpu.io/gang=finetune")
+    typer.echo(plane.kubectl("get", "pods", "-l", "vgpu.io/gang=finetune"), nl=False)
+    _heading("$ kubectl get vgpuqueues")
+    typer.echo(plane.kubectl("get", "vgpuqueues"), nl=False)
 
 
 async def _show(plane: ControlPlane, pods: dict[str, Pod]) -> None:
@@ -95,7 +106,7 @@ export KUBECONFIG={folder}/kubeconfig
 export PATH={programs_folder}:$PATH
 
 Free a GPU, and {workload.WAITING} starts:
-  kubectl delete pod trainer
+  kubectl delete pod {workload.GANG[0]}
 Read the operator's log:
   tail -f {folder}/logs/operator.log
 Break a GPU by adding xids: [79] to it in:

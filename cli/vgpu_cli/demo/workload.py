@@ -10,11 +10,31 @@ NODES = {
     "desktop": "gpus: [{model: RTX-4090, registerEvents: NOT_SUPPORTED}]",
 }
 WAITING = "latecomer"
+BORROWER = "trainer"
+GANG = ("worker-0", "worker-1")
+
+
+def queues() -> list[dict[str, Any]]:
+    specs = {
+        "lab": {"guaranteed": 3},
+        "research": {"parent": "lab", "guaranteed": 2},
+        "students": {"parent": "lab", "limit": 2},
+    }
+    kind = {"apiVersion": names.API_VERSION, "kind": "VGPUQueue"}
+    return [kind | {"metadata": {"name": name}, "spec": spec} for name, spec in specs.items()]
+
+
+def gang() -> list[dict[str, Any]]:
+    labels = {names.QUEUE: "research", names.GANG: "finetune"}
+    annotations = {names.GANG_MIN: str(len(GANG)), names.MODELS: "A100"}
+    return [
+        _pod(name, [_container("main")], labels=labels, annotations=annotations) for name in GANG
+    ]
 
 
 def pods() -> list[dict[str, Any]]:
     return [
-        _pod("trainer", [_container("main", gpu=2)]),
+        _pod(BORROWER, [_container("main", gpu=2)], labels={names.QUEUE: "students"}),
         _pod("llm", [_container("main", memory="48Gi", cores=60)]),
         _pod(
             "search",
@@ -44,10 +64,11 @@ def _pod(
     containers: list[dict[str, Any]],
     *,
     init: list[dict[str, Any]] | None = None,
+    labels: dict[str, str] | None = None,
     annotations: dict[str, str] | None = None,
 ) -> dict[str, Any]:
     return {
-        "metadata": {"name": name, "annotations": annotations},
+        "metadata": {"name": name, "labels": labels, "annotations": annotations},
         "spec": {
             "schedulerName": names.SCHEDULER,
             "containers": containers,

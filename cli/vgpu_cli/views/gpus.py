@@ -8,8 +8,9 @@ import typer
 from vgpu_api import text
 from vgpu_api.errors import InvalidError
 from vgpu_api.vgpunodes import VGPUNode
-from vgpu_cli.views import printing
+from vgpu_cli.views import printing, queues
 from vgpu_cli.views.printing import Report
+from vgpu_cli.views.queues import QueueReport
 from vgpu_operator.cluster import usage
 from vgpu_operator.cluster.intake import Intake
 from vgpu_operator.core.hosts import Host
@@ -52,6 +53,7 @@ class NodeReport(Report, kw_only=True):
 
 class Status(Report, kw_only=True):
     nodes: list[NodeReport]
+    queues: list[QueueReport]
     waiting: list[str]
 
 
@@ -61,12 +63,12 @@ def report(intake: Intake, names: Sequence[str], namespace: str | None) -> Statu
         if name not in intake.vgpunodes:
             raise InvalidError(f"there is no VGPUNode {name}; see kubectl get vgpunodes")
     nodes = [
-        _node(intake.planner.ledger.host(name), intake.vgpunodes[name], namespace)
+        _node(intake.planner.ledger.host(name).settled, intake.vgpunodes[name], namespace)
         for name in names or sorted(intake.vgpunodes)
     ]
     waiting = (each.subject for each in intake.pending.values())
     keys = sorted(pod.key for pod in waiting if namespace in (None, pod.namespace))
-    return Status(nodes=nodes, waiting=keys)
+    return Status(nodes=nodes, queues=queues.report(intake.planner), waiting=keys)
 
 
 def holders_of(host: Host, gpu: Gpu, namespace: str | None = None) -> list[Holder]:
@@ -122,6 +124,9 @@ def draw(status: Status) -> Iterator[str]:
             yield from printing.table(
                 [header, *(r for gpu in node.gpus for r in _rows(gpu))], indent="  "
             )
+        yield ""
+    if status.queues:
+        yield from queues.draw(status.queues)
         yield ""
     if status.waiting:
         named = ", ".join(status.waiting[:5]) + (", ..." if len(status.waiting) > 5 else "")

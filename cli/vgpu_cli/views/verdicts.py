@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import msgspec
 import numpy as np
 
-from vgpu_api import names, pods, slices, text
+from vgpu_api import events, pods, slices, text
 from vgpu_api.errors import InvalidError
 from vgpu_api.slices import Slices
 from vgpu_cli.manifests import Body
@@ -13,12 +13,13 @@ from vgpu_cli.views import gpus, printing
 from vgpu_cli.views.gpus import Holder
 from vgpu_cli.views.printing import Report
 from vgpu_cli.views.snapshot import Snapshot
+from vgpu_operator.cluster.intake import Intake
 from vgpu_operator.core import explanation
+from vgpu_operator.core.attempt import Plan
 from vgpu_operator.core.hosts import Host
-from vgpu_operator.core.planner import Planner
-from vgpu_operator.core.refusals import Change, Code
+from vgpu_operator.core.refusals import Change, Code, Eviction, Wait
 from vgpu_operator.core.search import Search
-from vgpu_operator.parsing import admission
+from vgpu_operator.parsing import admission, declarations
 from vgpu_operator.parsing import pods as parse_pods
 
 _NODES_PER_CAUSE = 10
@@ -39,49 +40,120 @@ class Explanation(Report, kw_only=True):
     message: str
     node: str = ""
     slices: Slices = {}
+    eviction: str = ""
+    victims: list[str] = []
+    by_label: dict[str, dict[str, int]] = {}
     warnings: list[str] = []
     nodes: list[NodeVerdict] = []
 
 
-def of_draft(cluster: Snapshot, body: Body) -> Explanation:
-    """A manifest first goes through the webhook's code, as it would on being submitted."""
-    metadata = body["metadata"] = {"name": "unnamed", "namespace": cluster.namespace} | body[
-        "metadata"
+def of_drafts(cluster: Snapshot, bodies: list[Body]) -> list[Explanation]:
+    """Manifests first go through the webhook's code, as they would on being submitted.
+
+    Each is judged against the cluster as it is, but those of one gang are judged together.
+    """
+    drafts = [_admitted(cluster, body, number) for number, body in enumerate(bodies)]
+    admitted = [draft[0] for draft in drafts if not isinstance(draft, Explanation)]
+    for pod in [*admitted, *_replicas(admitted)]:
+        cluster.intake.pending_pod(pod)
+    return [
+        draft
+        if isinstance(draft, Explanation)
+        else msgspec.structs.replace(of_pod(cluster.intake, draft[0]), warnings=draft[1])
+        for draft in drafts
     ]
-    key = f"{metadata['namespace']}/{metadata['name']}"
+
+
+def _admitted(
+    cluster: Snapshot, body: Body, number: int
+) -> tuple[pods.Pod, list[str]] | Explanation:
+    own = {"uid": f"draft-{number}", "creationTimestamp": events.now()}
+    body["metadata"] = {"name": "unnamed", "namespace": cluster.namespace} | body["metadata"] | own
     try:
         msgspec.convert(body, pods.Pod)
-        warnings = admission.admit(body)
+        warnings = admission.admit(body, schedulers=cluster.intake.schedulers)
+        if named := body["spec"].get("priorityClassName"):
+            body["spec"] |= cluster.priority_of(named)
     except (InvalidError, msgspec.ValidationError) as error:
+        key = "{namespace}/{name}".format_map(body["metadata"])
         return Explanation(pod=key, result=Code.INVALID, message=f"Would be refused: {error}")
-    report = of_pod(cluster.intake.planner, msgspec.convert(body, pods.Pod))
-    report.warnings = warnings
-    return report
+    return msgspec.convert(body, pods.Pod), warnings
 
 
-def of_pod(planner: Planner, pod: pods.Pod) -> Explanation:
+def _replicas(drafts: list[pods.Pod]) -> Iterator[pods.Pod]:
+    """A template stands for many pods, so a gang is filled up with copies of its last one."""
+    gangs: dict[str, list[pods.Pod]] = {}
+    for pod in drafts:
+        gangs.setdefault(declarations.tenure_of(pod, strict=False).gang, []).append(pod)
+    for *others, last in (members for gang, members in gangs.items() if gang):
+        for number in range(len(others) + 1, declarations.tenure_of(last, strict=False).gang_min):
+            own = {"name": f"{last.metadata.name}-{number}", "uid": f"{last.metadata.uid}-{number}"}
+            yield msgspec.structs.replace(
+                last, metadata=msgspec.structs.replace(last.metadata, **own)
+            )
+
+
+def of_pod(intake: Intake, pod: pods.Pod) -> Explanation:
     def answer(result: str, message: str) -> Explanation:
         return Explanation(pod=pod.key, result=result, message=message)
 
-    if booking := planner.ledger.bookings.get(pod.metadata.uid):
+    planner, uid = intake.planner, pod.metadata.uid
+    if pod.finished:
+        return answer("Finished", f"It has {pod.status.phase.lower()}, and holds nothing.")
+    if (booking := planner.ledger.bookings.get(uid)) and not booking.tentative:
         report = answer("Bound", f"Bound to {_place(booking.node, booking.slices)}")
         report.node, report.slices = booking.node, booking.slices
         return report
-    if pod.finished:
-        return answer("Finished", f"It has {pod.status.phase.lower()}, and holds nothing.")
-    if pod.spec.scheduler_name != names.SCHEDULER:
+    if pod.spec.scheduler_name not in intake.schedulers:
         other = pod.spec.scheduler_name or "default-scheduler"
-        return answer("NotOurs", f"It is left to {other}. For a slice, ask for {names.GPU}.")
+        return answer(
+            "NotOurs", f"It is left to {other}. If we answer to that, give --scheduler-alias."
+        )
     if pod.spec.scheduling_gates:
         return answer("Gated", "It waits for its spec.schedulingGates to be removed.")
     try:
-        search = Search(planner.ledger, parse_pods.waiting(pod).shape)
+        waiting = parse_pods.waiting(pod)
     except InvalidError as error:
         return answer(Code.INVALID, f"Cannot be placed as written: {error}")
-    return _searched(pod.key, search, planner)
+    planner.submit(waiting)
+    report = _outcome(pod.key, uid, planner.foresee(waiting))
+    if uid in planner.backlog.line_of:
+        report.nodes = _verdicts(Search(planner.ledger, waiting.shape))
+    return report
 
 
-def _searched(key: str, search: Search, planner: Planner) -> Explanation:
+def _outcome(key: str, uid: str, outcome: Plan | Wait) -> Explanation:
+    if isinstance(outcome, Wait):
+        return Explanation(
+            pod=key, result=outcome.code, message=outcome.text, eviction=outcome.eviction or ""
+        )
+    own = next(seat.booking for seat in outcome.seats if seat.pod.uid == uid)
+    victims = [victim.member.key for victim in outcome.victims]
+    when = "now" if outcome.ready else "once terminating pods have gone"
+    if victims:
+        when = f"by evicting {text.count(len(victims), 'pod')}"
+    if len(outcome.seats) > 1:
+        when += f", with {len(outcome.seats) - 1} more of its gang"
+    return Explanation(
+        pod=key,
+        result="Fits",
+        message=f"Fits {when}, best on {_place(own.node, own.slices)}",
+        node=own.node,
+        slices=own.slices,
+        eviction=Eviction.PLANNED if victims else Eviction.NOT_NEEDED,
+        victims=victims,
+    )
+
+
+def count_by(report: Explanation, intake: Intake, label: str) -> None:
+    for verdict in report.nodes:
+        node = intake.planner.ledger.host(verdict.name).node
+        counts = report.by_label.setdefault((node and node.labels.get(label)) or "<none>", {})
+        counts[verdict.cause or "fits"] = counts.get(verdict.cause or "fits", 0) + 1
+
+
+def _verdicts(search: Search) -> list[NodeVerdict]:
+    """For this pod alone, without its gang or its queue."""
     nodes = [NodeVerdict(name=fit.node, fits=True, message="fits") for fit in search.fits()]
     table = search.ledger.nodes
     for refusal, rows in reversed(search.refusals().items()):
@@ -95,13 +167,7 @@ def _searched(key: str, search: Search, planner: Planner) -> Explanation:
                 holders=_holders(host) if Change.ROOM in refusal.retry_on else [],
             )
             nodes.append(verdict)
-    if best := search.best():
-        message = f"Fits now, best on {_place(best.node, best.slices)}"
-        return Explanation(
-            pod=key, result="Fits", message=message, node=best.node, slices=best.slices, nodes=nodes
-        )
-    wait = explanation.explain(search, planner.vacant)
-    return Explanation(pod=key, result=wait.code, message=wait.message, nodes=nodes)
+    return nodes
 
 
 def _holders(host: Host) -> list[Holder]:
@@ -120,6 +186,21 @@ def _place(node: str, held: Slices) -> str:
 def draw(report: Explanation) -> Iterator[str]:
     yield text.printable(f"{report.pod}: {report.message}")
     yield from (text.printable(f"Warning: {warning}") for warning in report.warnings)
+    yield from (f"Evicts {victim}" for victim in report.victims)
+    if report.by_label:
+        yield ""
+        counts = sorted(report.by_label.items())
+        yield from printing.table(
+            [
+                ("LABEL", "NODES", "VERDICT"),
+                *(
+                    (value, str(n), cause)
+                    for value, causes in counts
+                    for cause, n in causes.items()
+                ),
+            ]
+        )
+        return
     by_cause: dict[str, list[NodeVerdict]] = {}
     for verdict in report.nodes:
         by_cause.setdefault(verdict.cause, []).append(verdict)

@@ -20,3 +20,8 @@ readinessProbe:
 c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
 c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
 {{- end }}
+
+{{/* A CEL expression. By permission too, so that an administrator can run the operator from a laptop. */}}
+{{- define "vgpu.isOperator" -}}
+(request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed())
+{{- end }}

@@ -39,6 +39,9 @@ spec:
             - --kube-qps={{ .Values.operator.kubeQPS }}
             - --kube-burst={{ .Values.operator.kubeBurst }}
             - --log-format={{ .Values.logFormat }}
+            {{- range .Values.operator.schedulerAliases }}
+            - --scheduler-alias={{ . }}
+            {{- end }}
             {{- with .Values.runtimeClassName }}
             - --runtime-class={{ . }}
             {{- end }}

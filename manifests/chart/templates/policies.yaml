@@ -24,6 +24,11 @@ spec:
         oldObject.metadata.?annotations[?'vgpu.io/slices']
       message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
     - expression: >-
+        oldObject == null || object.metadata.?annotations[?'vgpu.io/hold'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/hold'] ||
+        (request.?subResource.orValue('') == 'status' && {{ include "vgpu.isOperator" . }})
+      message: annotation vgpu.io/hold is the operator's
+    - expression: >-
         !variables.bound || (['vgpu.io/queue', 'vgpu.io/gang'].all(key,
         object.metadata.?labels[?key] == oldObject.metadata.?labels[?key]) &&
         object.metadata.?annotations[?'vgpu.io/gang-min'] ==
@@ -42,11 +47,9 @@ spec:
         operations: [CREATE]
         resources: [pods/binding, bindings]
   validations:
-    # By permission, not by name, so that an administrator can run the operator from a laptop.
     - expression: >-
         !object.metadata.?annotations[?'vgpu.io/slices'].hasValue() ||
-        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vgpu-operator' ||
-        authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed()
+        {{ include "vgpu.isOperator" . }}
       message: only the operator assigns slices; remove the annotation vgpu.io/slices
 ---
 apiVersion: admissionregistration.k8s.io/v1

@@ -6,6 +6,7 @@ from typing import Any
 
 from vgpu_api import names, paths, pods, slices, tasks
 from vgpu_api.kube import Kube, KubeError
+from vgpu_api.slices import Assignment
 from vgpu_operator.cluster import metrics
 from vgpu_operator.cluster.election import Election
 from vgpu_operator.cluster.intake import Intake
@@ -13,9 +14,14 @@ from vgpu_operator.cluster.pod_reports import PodReports
 from vgpu_operator.cluster.sources import Sources
 from vgpu_operator.cluster.throttle import Throttle
 from vgpu_operator.cluster.volume_binding import VolumeBinder, VolumeError
+from vgpu_operator.core.decisions import Bind
 from vgpu_operator.core.filters import volumes
+from vgpu_operator.core.placing import Seat
 from vgpu_operator.core.pods import Booking
 from vgpu_operator.core.refusals import Code, Wait
+from vgpu_operator.core.sharing.members import Claimant
+
+Annotations = dict[str, str]
 
 _MOST_IN_FLIGHT = 64
 _REST_AFTER_REFUSAL_S = 10
@@ -45,34 +51,51 @@ class Binder:
         self._throttle = throttle
         self._election = election
         self._ledger = intake.planner.ledger
-        self._volumes = VolumeBinder(
-            kube, self._ledger.storage, sources.storage_changed, self._turn
-        )
-        self._tasks: dict[asyncio.Task[None], str] = {}
+        self._volumes = VolumeBinder(kube, self._ledger.storage, sources.storage_changed, self.turn)
+        self._tasks: dict[asyncio.Task[None], Bind] = {}
 
-    def start(self, booking: Booking) -> None:
-        """The caller has taken `room`, which this gives back."""
-        self._intake.unconfirmed.add(booking.uid)
-        task = asyncio.create_task(self._see_through(booking))
-        self._tasks[task] = booking.uid
+    def start(self, bind: Bind) -> None:
+        """The caller has taken `room` once, which this gives back."""
+        for seat in bind.seats:
+            self._intake.unconfirmed.add(seat.pod.uid)
+            self._reports.placed(seat.pod.uid)
+        task = asyncio.create_task(self._see_through(bind))
+        self._tasks[task] = bind
         task.add_done_callback(self._tasks.pop)
 
     async def stop(self) -> None:
         """Whoever leads next lists the bound pods afresh, and so learns what did land."""
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=_LAST_ANSWERS_S)
-        for task, uid in self._tasks.items():
+        for task, bind in self._tasks.items():
             task.cancel()
-            self._intake.unplace(uid)
+            for seat in bind.seats:
+                self._intake.unplace(seat.pod.uid)
 
-    async def _see_through(self, booking: Booking) -> None:
-        began = time.monotonic()
-        if booking.volume_choices:
-            self.room.release()
-            if not await self._bind_volumes(booking):
-                return
-            await self.room.acquire()
-        if await self._bind(booking):
+    async def _see_through(self, bind: Bind) -> None:
+        """No pod of a gang is bound until all of them have their volumes."""
+        began, bookings = time.monotonic(), [seat.booking for seat in bind.seats]
+        if len(bookings) == 1 and not bookings[0].volume_choices:
+            return await self._bind_and_tell(bind.seats[0], bind.claimant, began)
+        self.room.release()
+        if all(
+            await asyncio.gather(*(self._bind_volumes(b) for b in bookings if b.volume_choices))
+        ):
+            async with asyncio.TaskGroup() as members:
+                for seat in bind.seats:
+                    await self.room.acquire()
+                    members.create_task(self._bind_and_tell(seat, bind.claimant, began))
+        else:
+            for booking in bookings:
+                self._intake.unplace(booking.uid, rest_s=_REST_AFTER_VOLUME_ERROR_S)
+        return None
+
+    async def _bind_and_tell(self, seat: Seat, claimant: Claimant, began: float) -> None:
+        booking = seat.booking
+        assignment = Assignment(1, booking.uid, booking.slices, claimant.queue, seat.charge)
+        # The API server copies a Binding's annotations onto the pod in the same write.
+        noted = {names.SLICES: slices.encode(assignment)} if booking.slices or claimant.gang else {}
+        if await self._bind(booking, noted):
             metrics.BOUND.inc()
             metrics.BIND_SECONDS.observe(time.monotonic() - began)
             self._reports.bound(booking)
@@ -90,13 +113,13 @@ class Binder:
             return False
         return True
 
-    async def _bind(self, booking: Booking) -> bool:
+    async def _bind(self, booking: Booking, noted: Annotations) -> bool:
         """Repeats the same Binding until its fate is known. Returns whether it landed."""
         may_have_landed = False
         pauses = tasks.backoff()
         while True:
             try:
-                return await self._try(booking, may_have_landed=may_have_landed)
+                return await self._try(booking, noted, may_have_landed=may_have_landed)
             except KubeError as error:
                 if not (error.may_pass or may_have_landed):
                     self._give_up(booking, str(error), _REST_AFTER_REFUSAL_S)
@@ -114,31 +137,30 @@ class Binder:
             await asyncio.sleep(pause_s)
             await self.room.acquire()
 
-    async def _try(self, booking: Booking, *, may_have_landed: bool) -> bool:
+    async def _try(self, booking: Booking, noted: Annotations, *, may_have_landed: bool) -> bool:
         path = paths.pod(booking.footprint.namespace, booking.name)
-        await self._turn()
+        await self.turn()
         if booking.uid not in self._intake.unconfirmed:  # The watch has settled it.
             return may_have_landed and self._is_booked(booking)
         if booking.uid not in self._intake.pending:  # Bound or deleted: only a read can say which.
-            return await self._settle(booking, path)
+            return await self._settle(booking, noted, path)
         listings = self._bound_pods.listings
         try:
-            await self._kube.post(f"{path}/binding", _binding(booking))
+            await self._kube.post(f"{path}/binding", _binding(booking, noted))
         except KubeError as error:
             if error.status not in (404, 409):
                 raise
-            return await self._settle(booking, path)
+            return await self._settle(booking, noted, path)
         self._leave_to_watch(booking.uid, listings)
         return True
 
-    async def _settle(self, booking: Booking, path: str) -> bool:
+    async def _settle(self, booking: Booking, noted: Annotations, path: str) -> bool:
         uid, listings = booking.uid, self._bound_pods.listings
         pod = await self._kube.find(path, pods.Pod)
         if pod and pod.metadata.uid == uid and not pod.finished:
             if pod.spec.node_name:
                 self._leave_to_watch(uid, listings)
-                annotation = _binding(booking)["metadata"]["annotations"].items()
-                ours = annotation <= pod.metadata.annotations.items()
+                ours = noted.items() <= pod.metadata.annotations.items()
                 return ours and pod.spec.node_name == booking.node
             if not pod.metadata.deletion_timestamp:
                 raise KubeError(503, "the pod changed while it was being bound")
@@ -160,7 +182,7 @@ class Binder:
         self._intake.unplace(booking.uid, rest_s=rest_s)
         self._reports.waiting(booking.uid, _failure(booking, why))
 
-    async def _turn(self) -> None:
+    async def turn(self) -> None:
         await self._throttle.admit_bind()
         await self._election.permit()
 
@@ -169,12 +191,8 @@ def _failure(booking: Booking, why: str) -> Wait:
     return Wait(Code.BIND_FAILED, f"Could not be bound to {booking.node}: {why}")
 
 
-def _binding(booking: Booking) -> dict[str, Any]:
-    """The API server copies the annotations onto the pod in the same write."""
-    annotations = (
-        {names.SLICES: slices.encode(booking.uid, booking.slices)} if booking.slices else {}
-    )
+def _binding(booking: Booking, noted: Annotations) -> dict[str, Any]:
     return {
-        "metadata": {"name": booking.name, "uid": booking.uid, "annotations": annotations},
+        "metadata": {"name": booking.name, "uid": booking.uid, "annotations": noted},
         "target": {"kind": "Node", "name": booking.node},
     }

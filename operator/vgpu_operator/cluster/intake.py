@@ -1,15 +1,17 @@
 """Feeds the planner with what the API server says."""
 
 import asyncio
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import msgspec
 
-from vgpu_api import objects, pods, slices
+from vgpu_api import holds, names, objects, pods, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.events import Event, Subject
-from vgpu_api.slices import Slices
+from vgpu_api.holds import HoldRecord
+from vgpu_api.slices import Assignment
 from vgpu_api.vgpunodes import LoadSample, VGPUNode, Violation
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.core.pods import Pod
@@ -20,6 +22,7 @@ from vgpu_operator.parsing import pods as parse_pods
 Body = dict[str, Any]
 
 _SAMPLE_LIFE_S = 180
+_DONE = "done/"  # Another watch reports the same pod as gone, and in no fixed order.
 
 
 class Pending(NamedTuple):
@@ -29,6 +32,8 @@ class Pending(NamedTuple):
     version: str
     condition: objects.Condition | None
     pod: Pod | None  # None while it is gated or invalid.
+    nominated: bool
+    record: HoldRecord | None
 
 
 class Listener:
@@ -40,8 +45,9 @@ class Listener:
 
 
 class Intake:
-    def __init__(self, planner: Planner) -> None:
+    def __init__(self, planner: Planner, aliases: Iterable[str] = ()) -> None:
         self.planner = planner
+        self.schedulers = frozenset([names.SCHEDULER, *aliases])
         self.pending: dict[str, Pending] = {}
         self.vgpunodes: dict[str, VGPUNode] = {}
         self.unconfirmed: set[str] = set()
@@ -50,6 +56,7 @@ class Intake:
         self.listener = Listener()
         self.on_violation: Callable[[str, Violation], None] = lambda node, violation: None
         self._resting: set[str] = set()
+        self._assignments: dict[str, Assignment] = {}
         self._complained_of: set[str] = set()
 
     def pending_pod_body(self, body: Body) -> None:
@@ -63,16 +70,22 @@ class Intake:
 
     def pending_pod(self, source: pods.Pod) -> None:
         uid = source.metadata.uid
-        if source.metadata.deletion_timestamp or source.finished:
+        ours = source.spec.scheduler_name in self.schedulers
+        if source.metadata.deletion_timestamp or source.finished or not ours:
             return self.pending_pod_gone(uid)
         pod = wait = None
         try:
             pod = None if source.spec.scheduling_gates else parse_pods.waiting(source)
         except InvalidError as error:
             wait = Wait(Code.INVALID, f"Cannot be placed as written: {error}")
-        condition = source.status.condition("PodScheduled")
+        seen = source.status.condition("PodScheduled")
         self.pending[uid] = Pending(
-            Subject.of("Pod", source), source.metadata.resource_version, condition, pod
+            subject=Subject.of("Pod", source),
+            version=source.metadata.resource_version,
+            condition=seen and objects.Condition(seen.type, seen.status, seen.reason, seen.message),
+            pod=pod,
+            nominated=bool(source.status.nominated_node_name),
+            record=holds.of_pod(source),
         )
         return self._submit(uid, wait)
 
@@ -85,7 +98,10 @@ class Intake:
 
     def bound_pod(self, source: pods.Pod) -> None:
         uid = source.metadata.uid
-        self.planner.book(parse_pods.bound(source, self._slices_of(source)))
+        assignment = self._assignment_of(source)
+        ours = assignment.containers or source.spec.scheduler_name in self.schedulers
+        member = parse_pods.member(source, assignment if ours else None)
+        self.planner.book(parse_pods.bound(source, assignment.containers), member)
         self.unconfirmed.discard(uid)
         self.pending_pod_gone(uid)
         self.changed.set()
@@ -95,7 +111,23 @@ class Intake:
         self._complained_of.discard(uid)
         self.pending_pod_gone(uid)
         self.planner.release(uid)
+        self._assignments.pop(uid, None)
         self.changed.set()
+
+    def succeeded_pod(self, source: pods.Pod) -> None:
+        """It holds nothing, but still makes up its gang's number."""
+        if member := parse_pods.member(source, None):
+            self.planner.books.tenancy.add(msgspec.structs.replace(member, uid=_DONE + member.uid))
+            self.changed.set()
+
+    def succeeded_pod_gone(self, uid: str) -> None:
+        if self.planner.books.tenancy.remove(_DONE + uid):
+            self.changed.set()
+
+    def resume(self) -> None:
+        """Takes up the holds that are recorded on the waiting pods."""
+        records = (each.record for each in self.pending.values() if each.record)
+        self.planner.resume(records, time.monotonic())
 
     def unplace(self, uid: str, *, rest_s: float = 0) -> None:
         """Takes back a placement that did not happen. The pod gets another turn after its rest."""
@@ -150,7 +182,7 @@ class Intake:
         self.changed.set()
 
     def namespace_gone(self, name: str) -> None:
-        self.planner.set_namespace(name, None)
+        self.planner.set_namespace(name, {})
 
     def storage_changed(self) -> None:
         self.planner.storage_changed()
@@ -159,9 +191,9 @@ class Intake:
     def _measured(self, name: str, sample: LoadSample) -> None:
         def expire() -> None:
             if name not in self.vgpunodes or self.vgpunodes[name].status.load == sample:
-                self.planner.ledger.set_measured(name, {})
+                self.planner.books.set_measured(name, {})
 
-        self.planner.ledger.set_measured(name, sample.percent)
+        self.planner.books.set_measured(name, sample.percent)
         if sample.percent:
             asyncio.get_running_loop().call_later(_SAMPLE_LIFE_S, expire)
 
@@ -170,7 +202,7 @@ class Intake:
         if pod is None:
             self.planner.withdraw(uid)
         elif uid not in self._resting:
-            wait = self.planner.submit(pod)
+            self.planner.submit(pod)
             self.changed.set()
         self.listener.pod_seen(uid, wait)
 
@@ -179,16 +211,16 @@ class Intake:
         if uid in self.pending:
             self._submit(uid)
 
-    def _slices_of(self, source: pods.Pod) -> Slices:
+    def _assignment_of(self, source: pods.Pod) -> Assignment:
         """Editing the annotation moves no container, so the slices first seen stay booked."""
         uid = source.metadata.uid
-        known = self.planner.ledger.bookings.get(uid)
-        if known and known.slices and uid not in self.unconfirmed:
-            return known.slices
         try:
-            return slices.of_pod(source)
+            assignment = self._assignments.get(uid) or slices.assignment_of(source)
         except InvalidError as error:
             if uid not in self._complained_of:
                 self._complained_of.add(uid)
                 self.listener.warn(Event(Subject.of("Pod", source), "InvalidSlices", str(error)))
-            return {}
+            return Assignment(1, uid, {})
+        if assignment.containers:
+            self._assignments[uid] = assignment
+        return assignment

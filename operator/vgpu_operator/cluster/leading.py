@@ -10,19 +10,22 @@ from vgpu_operator.cluster import metrics
 from vgpu_operator.cluster.binding import Binder
 from vgpu_operator.cluster.election import Election
 from vgpu_operator.cluster.evicting import Evictor
+from vgpu_operator.cluster.holding import Holder
 from vgpu_operator.cluster.intake import Intake
 from vgpu_operator.cluster.outbox import Outbox
 from vgpu_operator.cluster.pod_reports import PodReports
+from vgpu_operator.cluster.sharing_reports import SharingReports
 from vgpu_operator.cluster.sources import Sources
 from vgpu_operator.cluster.throttle import Throttle
 from vgpu_operator.cluster.usage import UsageReports
-from vgpu_operator.core.planner import Refused
-from vgpu_operator.core.pods import Booking
+from vgpu_operator.core.decisions import Bind, Disband, Refused
+from vgpu_operator.core.holds import Hold
 
 log = logging.getLogger(__name__)
 
 # Planning gives the event loop a turn this often, for the Lease, the probes and the webhook.
 _SLICE_S = 0.002
+_LONGEST_SLEEP_S = 3600
 
 
 class Candidate:
@@ -31,6 +34,7 @@ class Candidate:
         self._intake = intake
         self._sources = sources
         self._throttle = throttle
+        self._stepped = asyncio.Event()
         self._election = Election(kube)
         self._outbox = Outbox(kube, throttle, self._election)
         self._reports = PodReports(intake, self._outbox)
@@ -47,8 +51,7 @@ class Candidate:
             await self._election.release()
 
     async def _serve_term(self) -> None:
-        waits = self._reports.waits.values()
-        state = metrics.ClusterState(self._intake.planner.ledger, lambda: (w.code for w in waits))
+        state = metrics.ClusterState(self._intake.planner, self._reports.waits.values())
         binder = Binder(
             self._kube,
             intake=self._intake,
@@ -57,16 +60,18 @@ class Candidate:
             throttle=self._throttle,
             election=self._election,
         )
+        holder = Holder(self._intake, self._outbox, self._reports, binder.turn)
         metrics.REGISTRY.register(state)
         metrics.LEADER.set(1)
         try:
-            await tasks.race(self._election.hold(), self._lead(binder))
+            await tasks.race(self._election.hold(), self._lead(binder, holder))
         finally:
+            holder.stop()
             await binder.stop()
             metrics.LEADER.set(0)
             metrics.REGISTRY.unregister(state)
 
-    async def _lead(self, binder: Binder) -> None:
+    async def _lead(self, binder: Binder, holder: Holder) -> None:
         # Our watch may lag behind the last leader's binds.
         await self._sources.bound_pods.refresh()
         planner = self._intake.planner
@@ -76,28 +81,42 @@ class Candidate:
             text.count(sum(not host.unready for host in planner.ledger.hosts.values()), "node"),
             text.count(len(self._intake.pending), "pod"),
         )
-        usage = UsageReports(self._intake, self._outbox)
-        await tasks.race(self._plan(binder), usage.run(), self._outbox.run())
+        self._intake.resume()
+        await tasks.race(
+            self._plan(binder, holder),
+            UsageReports(self._intake, self._outbox).run(),
+            SharingReports(self._intake, self._sources.sharing, self._outbox).run(self._stepped),
+            self._outbox.run(),
+        )
 
-    async def _plan(self, binder: Binder) -> None:
-        changed, idle = self._intake.changed, self._outbox.planner_idle
+    async def _plan(self, binder: Binder, holder: Holder) -> None:
+        planner, changed, idle = (
+            self._intake.planner,
+            self._intake.changed,
+            self._outbox.planner_idle,
+        )
         yield_at = 0.0
         while True:
             if binder.room.locked():
                 idle.clear()
             await binder.room.acquire()
             changed.clear()
-            decision = self._intake.planner.step()
-            if isinstance(decision, Booking):
-                self._reports.placed(decision.uid)
-                binder.start(decision)
-            else:
+            decision = planner.step(time.monotonic())
+            self._stepped.set()
+            if not isinstance(decision, Bind):
                 binder.room.release()
-            if isinstance(decision, Refused):
-                self._report(decision)
+            match decision:
+                case Bind():
+                    binder.start(decision)
+                case Hold():
+                    holder.start(decision)
+                case Disband():
+                    holder.disband(decision.victims)
+                case Refused():
+                    self._report(decision)
             if decision is None:
                 idle.set()
-                await changed.wait()
+                await tasks.wait_for(changed, min(_LONGEST_SLEEP_S, planner.due - time.monotonic()))
             elif time.monotonic() > yield_at:
                 await asyncio.sleep(0)
                 yield_at = time.monotonic() + _SLICE_S

@@ -3,7 +3,7 @@
 import functools
 import logging
 
-from vgpu_api import events, paths, slices
+from vgpu_api import events, names, paths, slices
 from vgpu_api.events import Event, Subject
 from vgpu_api.objects import Condition
 from vgpu_operator.cluster.intake import Intake, Listener
@@ -60,11 +60,11 @@ class PodReports(Listener):
         self._announced[uid] = wait
         pending = self._intake.pending[uid]
         fields = {"decision": "waiting", "pod": pending.subject.key, "reason": wait.code.value}
-        log.info("waiting %s: %s", pending.subject.key, wait.message, extra=fields)
+        log.info("waiting %s: %s", pending.subject.key, wait.text, extra=fields)
         if pending.condition != _condition(wait):  # Else an earlier leader has said it.
             failed = wait.code is not Code.PROVISIONING
             reason = "FailedScheduling" if failed else wait.code.value
-            self._outbox.post(Event(pending.subject, reason, wait.message, warning=failed))
+            self._outbox.post(Event(pending.subject, reason, wait.text, warning=failed))
 
     async def _write(self, uid: str) -> None:
         if not self._is_behind(uid):
@@ -79,10 +79,13 @@ class PodReports(Listener):
             fields["lastTransitionTime"] = events.now()
         # With the version, this write cannot land on a pod that was bound in the meantime.
         # When it conflicts, the watch brings the newer pod, and we come back here.
-        patch = {
+        patch: dict[str, dict[str, object]] = {
             "metadata": {"resourceVersion": pending.version},
             "status": {"conditions": [fields]},
         }
+        if self._has_stale_hold(uid):
+            patch["metadata"]["annotations"] = {names.HOLD: None}
+            patch["status"]["nominatedNodeName"] = None
         path = paths.pod(pending.subject.namespace, pending.subject.name)
         await self._outbox.kube.patch(f"{path}/status", patch, "strategic-merge")
         if uid in self._intake.pending:
@@ -93,12 +96,17 @@ class PodReports(Listener):
         return bool(
             pending
             and wait
-            and pending.condition != _condition(wait)
+            and (pending.condition != _condition(wait) or self._has_stale_hold(uid))
             and pending.version != self._written_over.get(uid)
+        )
+
+    def _has_stale_hold(self, uid: str) -> bool:
+        return (
+            self._intake.pending[uid].nominated and uid not in self._intake.planner.ledger.bookings
         )
 
 
 def _condition(wait: Wait) -> Condition:
     # An autoscaler adds a node for an Unschedulable pod, and this one has its node.
     reason = "Provisioning" if wait.code is Code.PROVISIONING else "Unschedulable"
-    return Condition("PodScheduled", "False", reason, wait.message)
+    return Condition("PodScheduled", "False", reason, wait.text)

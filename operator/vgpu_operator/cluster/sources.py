@@ -6,9 +6,10 @@ from typing import Any
 from vgpu_api import names, objects, paths, pods, storage, tasks
 from vgpu_api.kube import Kube, persist
 from vgpu_api.watching import BY_UID, Mirror, Watch
+from vgpu_operator.cluster.groups import Groups
 from vgpu_operator.cluster.intake import Body, Intake
+from vgpu_operator.cluster.sharing_sources import SharingSources
 
-PENDING_PODS = f"spec.nodeName=,spec.schedulerName={names.SCHEDULER}"
 _SWEEP_EVERY_S = 30
 
 
@@ -16,6 +17,10 @@ class Sources:
     def __init__(self, kube: Kube, intake: Intake) -> None:
         self._kube = kube
         self._intake = intake
+        # A field selector cannot name several schedulers, so with aliases the intake picks ours.
+        ours = f",spec.schedulerName={names.SCHEDULER}" if len(intake.schedulers) == 1 else ""
+        self.pending_pods = f"spec.nodeName={ours}"
+        self.sharing = SharingSources(kube, intake)
         self.storage_changed = asyncio.Event()
         self.bound_pods = Watch(
             kube,
@@ -26,8 +31,18 @@ class Sources:
             fields=f"spec.nodeName!=,{pods.UNFINISHED}",
             key=BY_UID,
         )
-        self._watches: list[Watch[Any]] = [
+        self._watches: list[Watch[Any] | Groups] = [
             self.bound_pods,
+            Watch(
+                kube,
+                paths.PODS,
+                pods.Pod,
+                on_change=intake.succeeded_pod,
+                on_gone=intake.succeeded_pod_gone,
+                fields=f"status.phase=Succeeded{ours}",
+                key=BY_UID,
+            ),
+            *self.sharing.watches,
             Watch(kube, paths.NODES, objects.Node, on_change=intake.node, on_gone=intake.node_gone),
             Watch(
                 kube,
@@ -59,7 +74,9 @@ class Sources:
     async def _seed(self) -> None:
         for body in await self._kube.list(paths.VGPUNODES, Body):
             self._intake.vgpunode_body(body)
-        async for page in self._kube.pages(paths.PODS, pods.Pod, {"fieldSelector": PENDING_PODS}):
+        async for page in self._kube.pages(
+            paths.PODS, pods.Pod, {"fieldSelector": self.pending_pods}
+        ):
             for pod in page.items or ():
                 if pod.metadata.uid not in self._intake.planner.ledger.bookings:
                     self._intake.pending_pod(pod)
@@ -73,7 +90,7 @@ class Sources:
         """Kopf does not report what was deleted while its watch was broken."""
         intake = self._intake
         if known := set(intake.pending):
-            for uid in known - await self._uids(paths.PODS, PENDING_PODS):
+            for uid in known - await self._uids(paths.PODS, self.pending_pods):
                 intake.pending_pod_gone(uid)
         name_of = {each.metadata.uid: name for name, each in intake.vgpunodes.items()}
         for uid in name_of.keys() - await self._uids(paths.VGPUNODES):

@@ -37,7 +37,7 @@ class UsageReports:
     def _news(self, name: str) -> dict[str, Any] | None:
         if (vgpunode := self._intake.vgpunodes.get(name)) is None:
             return None
-        usage = summary(self._intake.planner.ledger.host(name), vgpunode.status)
+        usage = summary(self._intake.planner.ledger.host(name).settled, vgpunode.status)
         return None if usage == vgpunode.status.usage else usage
 
 

@@ -10,6 +10,7 @@ from vgpu_operator.core import packing, topology
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.nodes import Gpu
 from vgpu_operator.core.pods import ANY_GPU, TYPICAL_GPU_MIB, Shape
+from vgpu_operator.core.sharing import charges
 
 # Fitting several containers is bin packing. After this many dead ends, over all nodes, each
 # further node gets only the first, greedy try.
@@ -21,27 +22,29 @@ _MOST_WORK = 200_000
 class Assigner:
     """Serves one attempt to place one pod."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, budget: int | None = None) -> None:
         self._shape = shape
+        self._budget = budget
         self._lasting = frozenset(shape.phases[0] if shape.phases else ())
         self._asks = sorted(shape.asks, key=self._difficulty)
         self._dead_ends = self._work = 0
         self._hopeless: set[object] = set()
 
-    def assign(self, host: Host) -> Slices | None:
-        if self._work > _MOST_WORK:
-            return None
+    def assignments(self, host: Host) -> Iterator[Slices]:
+        """The best first. Those that differ only by interchangeable GPUs count as one."""
         rules = self._shape.gpu_rules
         gpus = [gpu for gpu in host.gpus if rules is ANY_GPU or rules.allows(gpu)]
-        state = self._hopeless and _state_of(host, gpus)
-        if state and state in self._hopeless:
-            return None
+        if self._work > _MOST_WORK or (self._hopeless and _state_of(host, gpus) in self._hopeless):
+            return
         has_init = any(ask.container not in self._lasting for ask in self._asks)
+        seen: list[Slices] = []
         for init_shares in (True, False) if has_init else (False,):
-            if (found := self._extend(host, gpus, {}, init_shares=init_shares)) is not None:
-                return {ask.container: found[ask.container] for ask in self._shape.asks}
-        self._hopeless.add(_state_of(host, gpus))
-        return None
+            for found in self._extend(host, gpus, {}, init_shares=init_shares):
+                if found not in seen:
+                    seen.append(found)
+                    yield {ask.container: found[ask.container] for ask in self._shape.asks}
+        if not seen:
+            self._hopeless.add(_state_of(host, gpus))
 
     def _difficulty(self, ask: Ask) -> tuple[bool, int, int, int]:
         return (
@@ -53,10 +56,11 @@ class Assigner:
 
     def _extend(
         self, host: Host, gpus: list[Gpu], chosen: Slices, *, init_shares: bool
-    ) -> Slices | None:
+    ) -> Iterator[Slices]:
         """`init_shares` keeps init containers on the GPUs of the lasting ones."""
         if len(chosen) == len(self._asks):
-            return chosen
+            yield chosen
+            return
         ask = self._asks[len(chosen)]
         self._work += len(chosen) + len(gpus)
         ours = slices.peak_loads(chosen, self._shape.phases)
@@ -70,12 +74,19 @@ class Assigner:
                     for gpu in sorted(picked, key=lambda gpu: gpu.index)
                 )
                 more = {**chosen, ask.container: held}
-                if (found := self._extend(host, gpus, more, init_shares=init_shares)) is not None:
-                    return found
+                if self._is_affordable(host, more):
+                    yield from self._extend(host, gpus, more, init_shares=init_shares)
             self._dead_ends += 1
             if self._dead_ends > _MOST_DEAD_ENDS:
                 break
-        return None
+
+    def _is_affordable(self, host: Host, chosen: Slices) -> bool:
+        if self._budget is None:
+            return True
+        return (
+            charges.of_loads(slices.peak_loads(chosen, self._shape.phases), host.gpus)
+            <= self._budget
+        )
 
     def _sets(self, host: Host, groups: list[list[Gpu]], ask: Ask) -> Iterable[list[Gpu]]:
         required = self._shape.needs_topology
@@ -116,7 +127,7 @@ def _distinct_sets(groups: Sequence[list[Gpu]], count: int) -> Iterator[list[Gpu
 
 
 def _kind_of(gpu: Gpu, load: Load) -> tuple[int, ...]:
-    return gpu.memory_mib, gpu.size_mib, gpu.free_mib(load), gpu.slots, *load
+    return gpu.memory_mib, gpu.size_mib, gpu.free_mib(load), gpu.slots, gpu.cost, *load
 
 
 def _state_of(host: Host, gpus: list[Gpu]) -> object:

@@ -1,34 +1,94 @@
 """Puts a failed search into words."""
 
+from collections.abc import Sequence
+
 import msgspec
 import numpy as np
 
 from vgpu_api import quantity, text
 from vgpu_api.asks import Ask
+from vgpu_operator.core import placing
 from vgpu_operator.core.columns import Mask
 from vgpu_operator.core.filters import gpus, node_rules, resources
+from vgpu_operator.core.filters.volumes import Volumes
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
-from vgpu_operator.core.pods import Footprint, Shape
+from vgpu_operator.core.placing import Effort
+from vgpu_operator.core.pods import Footprint, Pod, Shape
 from vgpu_operator.core.refusals import Change, Code, Refusal, Wait
 from vgpu_operator.core.search import Search
 
 _MOST_TAINTS = 3
+_TAKEN_BY_GANG = Refusal("taken by its own gang", ~Change.QUOTA)
 
 
-def explain(search: Search, vacant: Ledger) -> Wait:
-    """`vacant` holds the same nodes, empty and in good order."""
-    if problem := search.volume_problem:
-        causes = frozenset([Refusal(problem, Change.STORAGE)])
-        return Wait(Code.VOLUME_NOT_READY, f"Waiting for a volume: {problem}.", causes)
-    if not vacant.nodes.size or (search.shape.asks and not vacant.nodes.ready.any()):
-        message = "Waiting for a GPU node: none has reported its GPUs. See kubectl get vgpunodes."
-        return Wait(Code.NO_CAPACITY, message if search.shape.asks else "Waiting for a node.")
-    ideal = Search(vacant, _alone(search.shape))
-    if next(ideal.fits(), None) is None:
-        return _wait(ideal, Code.NEVER_FITS, "Can never fit on these nodes, even when empty")
-    return _wait(search, Code.NO_CAPACITY, "Does not fit now")
+def lasting_wait(ledger: Ledger, vacant: Ledger, pods: Sequence[Pod]) -> Wait | None:
+    """A reason that no pod's leaving would cure. `vacant` holds the same nodes, empty and well."""
+    for pod in pods:
+        if problem := pod.shape.footprint.claims and Volumes(ledger, pod.shape).problem:
+            causes = frozenset([Refusal(problem, Change.STORAGE)])
+            return Wait(Code.VOLUME_NOT_READY, f"Waiting for a volume: {problem}.", causes)
+    if not vacant.nodes.size or (
+        any(pod.shape.asks for pod in pods) and not vacant.nodes.ready.any()
+    ):
+        return Wait(
+            Code.NO_CAPACITY,
+            "Waiting for a node: none has reported its GPUs. See kubectl get vgpunodes.",
+        )
+    alone = [msgspec.structs.replace(pod, shape=_alone(pod.shape)) for pod in pods]
+    if placing.place(vacant, alone, None, Effort()):
+        return None
+    return _first_misfit(
+        vacant, alone, Code.NEVER_FITS, "Can never fit on these nodes, even when empty"
+    )
+
+
+def lack_of_room(ledger: Ledger, pods: Sequence[Pod]) -> Wait:
+    wait = _first_misfit(ledger, pods, Code.NO_CAPACITY, "Does not fit now")
+    return (
+        wait._replace(code=Code.FRAGMENTED)
+        if gpus.NO_ROOM in wait.causes and _fits_in_total(ledger.nodes, pods)
+        else wait
+    )
+
+
+def _first_misfit(ledger: Ledger, pods: Sequence[Pod], code: Code, headline: str) -> Wait:
+    """A gang is placed pod by pod, and the first that fails speaks for it."""
+    causes: frozenset[Refusal] = frozenset()
+    with ledger.trial():
+        for count, pod in enumerate(placing.in_order(pods)):
+            search = Search(ledger, pod.shape)
+            if fit := search.best():
+                ledger.book(placing.seat_of(ledger, pod, *fit[:3]).booking)
+                # More room for an earlier pod can help a later one.
+                causes = frozenset([_TAKEN_BY_GANG])
+                continue
+            if len(pods) > 1:
+                headline += (
+                    f": {count} of the {len(pods)} pods that its gang needs fit, and for {pod.name}"
+                )
+            wait = _wait(search, code, headline)
+            return wait._replace(causes=wait.causes | causes)
+    return Wait(code, f"{headline}: its gang's pods do not fit together.", causes)
+
+
+def _fits_in_total(nodes: NodeTable, pods: Sequence[Pod]) -> bool:
+    """Whether the room would be enough if it were all in one piece."""
+    shape = pods[0].shape
+    usable = (
+        (nodes.free_mib > 0)
+        & gpus.allowed(nodes, shape)
+        & node_rules.selected(nodes, shape.node_rules)
+        & node_rules.tolerated(nodes, shape.node_rules)
+    )
+    smallest = int(nodes.total_mib[usable].min(initial=2**24))
+    asks = [ask for pod in pods for ask in pod.shape.asks if ask.container in pod.shape.phases[0]]
+    memory, cores = (
+        sum(ask.gpus * ask.memory_on(smallest) for ask in asks),
+        sum(ask.gpus * ask.cores for ask in asks),
+    )
+    return bool(nodes.free_mib[usable].sum() >= memory and nodes.free_cores[usable].sum() >= cores)
 
 
 def _alone(shape: Shape) -> Shape:

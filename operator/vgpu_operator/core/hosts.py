@@ -1,6 +1,6 @@
 """One node with everything that is booked on it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -58,11 +58,43 @@ class Host(msgspec.Struct, frozen=True, kw_only=True, gc=False):
                 measured[gpu.uuid] += max(load.cores, 100 * load.memory_mib / (gpu.size_mib or 1))
         return msgspec.structs.replace(self, measured=measured)
 
-    def free(self, resource: str) -> int:
+    def free(self, resource: str, *, less: int = 0) -> int:
+        """`less` is taken off what is used."""
         allocatable = self.node.allocatable if self.node else {}
         if resource == names.MEMORY_PERCENT and resource not in allocatable:
             return 2**60  # No part of readiness, and the kubelet ignores what its Node lacks.
-        return max(0, allocatable.get(resource, 0) - self.used.get(resource, 0))
+        return max(0, allocatable.get(resource, 0) - self.used.get(resource, 0) + less)
+
+    def bears(self, booking: Booking) -> bool:
+        """Whether one of its bookings could have been placed beside all the others."""
+        exclusive = {
+            each.gpu for held in booking.slices.values() for each in held if each.cores == 100
+        }
+        gpus = {gpu.uuid: gpu for gpu in self.gpus if gpu.in_service}
+        for uuid, own in booking.loads.items():
+            total, gpu = self.loads[uuid], gpus.get(uuid)
+            if gpu is None or total.memory_mib > gpu.memory_mib or total.slots > gpu.slots:
+                return False
+            if (
+                total.cores > 100
+                or total.cores - own.cores == 100
+                or (uuid in exclusive and total != own)
+            ):
+                return False
+        return all(
+            self.free(name, less=amount) >= amount for name, amount in booking.footprint.resources
+        )
+
+    @property
+    def settled(self) -> "Host":
+        """With only the pods that are there or on their way."""
+        return self.without(lambda booking: booking.tentative)
+
+    def without(self, test: Callable[[Booking], bool]) -> "Host":
+        host = self
+        for booking in filter(test, self.bookings.values()):
+            host = host.without_booking(booking.uid)
+        return host
 
     def with_booking(self, booking: Booking) -> "Host":
         return self._rebooked({**self.bookings, booking.uid: booking}, booking, 1)

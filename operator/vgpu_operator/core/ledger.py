@@ -1,5 +1,6 @@
 """Who holds what, on which node."""
 
+import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Generic, TypeVar
 
@@ -39,11 +40,12 @@ class Holders(Generic[K]):
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, sharing: "Ledger | None" = None) -> None:
+        """It has the same namespaces and storage as `sharing`."""
         self.hosts: dict[str, Host] = {}
         self.bookings: dict[str, Booking] = {}
-        self.namespaces: dict[str, Labels] = {}
-        self.storage = Storage()
+        self.namespaces: dict[str, Labels] = sharing.namespaces if sharing else {}
+        self.storage: Storage = sharing.storage if sharing else Storage()
         self.by_port: Holders[tuple[str, int]] = Holders()
         self.by_claim: Holders[str] = Holders()
         self.by_chosen_volume: Holders[str] = Holders()
@@ -54,6 +56,8 @@ class Ledger:
         self._nodes: NodeTable | None = None
         self._pods: PodTable | None = None
         self._unwritten: set[str] = set()
+        self._journal: list[tuple[str, Booking | None]] | None = None
+        self._before_trials: dict[str, Booking] = {}
 
     @property
     def nodes(self) -> NodeTable:
@@ -94,22 +98,62 @@ class Ledger:
 
     def book(self, booking: Booking) -> None:
         """Replaces whatever the same pod held before."""
-        self.release(booking.uid)
-        self.bookings[booking.uid] = booking
-        self._store(self.host(booking.node).with_booking(booking))
-        self._index(booking, held=True)
-        if self._pods is None or self._pods.full:
-            self._pods = None
-        else:
-            self._pods.add(booking)
+        self._note(booking.uid)
+        self._set(booking.uid, booking)
 
     def release(self, uid: str) -> Booking | None:
-        if (booking := self.bookings.pop(uid, None)) is not None:
-            self._store(self.hosts[booking.node].without_booking(uid))
-            self._index(booking, held=False)
+        if booking := self.bookings.get(uid):
+            self._note(uid)
+            self._set(uid, None)
+        return booking
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """However it ends, each booking that changed inside it gets its old value back."""
+        outermost = self._journal is None
+        self._journal = self._journal or []
+        mark = self.mark()
+        try:
+            yield
+        finally:
+            self.restore(mark)
+            if outermost:
+                self._journal = None
+                self._before_trials.clear()
+
+    def mark(self) -> int:
+        """A point inside a trial, for `restore`."""
+        return len(self._journal or ())
+
+    def restore(self, mark: int) -> None:
+        if self._journal:
+            for uid, booking in dict(reversed(self._journal[mark:])).items():
+                self._set(uid, booking)
+            del self._journal[mark:]
+
+    def before_trials(self, uid: str) -> Booking:
+        return self._before_trials.get(uid) or self.bookings[uid]
+
+    def _note(self, uid: str) -> None:
+        if self._journal is not None:
+            self._journal.append((uid, before := self.bookings.get(uid)))
+            if before:
+                self._before_trials.setdefault(uid, before)
+
+    def _set(self, uid: str, booking: Booking | None) -> None:
+        if before := self.bookings.pop(uid, None):
+            self._store(self.hosts[before.node].without_booking(uid))
+            self._index(before, held=False)
             if self._pods is not None:
                 self._pods.remove(uid)
-        return booking
+        if booking:
+            self.bookings[uid] = booking
+            self._store(self.host(booking.node).with_booking(booking))
+            self._index(booking, held=True)
+            if self._pods is None or self._pods.full:
+                self._pods = None
+            else:
+                self._pods.add(booking)
 
     def selects(self, term: PodTerm, pod: Footprint) -> bool:
         namespace_labels = self.namespaces.get(pod.namespace, {})
@@ -125,7 +169,8 @@ class Ledger:
                     yield term
 
     def _store(self, host: Host) -> None:
-        self.touched.add(host.name)
+        if self._journal is None:
+            self.touched.add(host.name)
         if host.node or host.inventory or host.bookings:
             self.hosts[host.name] = host
         else:

@@ -104,11 +104,14 @@ class NodeTable:
     def taints(self) -> Column[tuple[Taint, ...]]:
         return self.memo("taints", lambda: Column(node.taints for node in self.nodes()))
 
-    def gpus_where(self, test: Callable[[Gpu], bool]) -> Mask:
-        mask = np.zeros((self.width, self.size), np.bool_)
+    def of_gpus(self, number: Callable[[Gpu], int]) -> Numbers:
+        numbers = np.zeros((self.width, self.size), np.int64)
         for row, host in enumerate(self.hosts):
-            mask[: len(host.gpus), row] = [test(gpu) for gpu in host.gpus]
-        return mask
+            numbers[: len(host.gpus), row] = [number(gpu) for gpu in host.gpus]
+        return numbers
+
+    def gpus_where(self, test: Callable[[Gpu], bool]) -> Mask:
+        return self.of_gpus(test).astype(np.bool_)
 
     def matching(self, requirements: Requirements) -> Mask:
         mask = self.everywhere()

@@ -27,6 +27,7 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     max_slice_mib: int = 0  # Set where memory is scaled, and so is more than the GPU has.
     foreign_mib: int = 0
     slots: int = DEFAULT_SLOTS
+    cost: int = 1000  # What all of it is charged, in thousandths of a GPU.
     healthy: bool = True
     cordoned: bool = False
     topology: Topology = Topology()

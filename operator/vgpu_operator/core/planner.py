@@ -1,123 +1,280 @@
-"""Takes in what happens in the cluster, and decides, one pod at a time, who goes where."""
+"""Takes in what happens in the cluster, and decides, one request at a time, who goes where."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+import collections
+import itertools
+import math
+from collections.abc import Iterable, Sequence
 
-from vgpu_api import slices
-from vgpu_operator.core import explanation, vacancy
+from vgpu_api import names
+from vgpu_api.holds import HoldRecord
+from vgpu_operator.core import recovery
+from vgpu_operator.core.attempt import Attempt, Plan, Victim
 from vgpu_operator.core.backlog import Backlog, Line
-from vgpu_operator.core.ledger import Ledger
+from vgpu_operator.core.books import Books
+from vgpu_operator.core.decisions import Bind, Busy, Decision, Disband, Refused
+from vgpu_operator.core.fences import Fences
+from vgpu_operator.core.holds import Hold, Holds
 from vgpu_operator.core.nodes import Inventory, Node
+from vgpu_operator.core.placing import Seat
 from vgpu_operator.core.pods import Booking, Labels, Pod
-from vgpu_operator.core.refusals import Change, Code, Wait
-from vgpu_operator.core.search import Fit, Search
+from vgpu_operator.core.refusals import Change, Code, Rule, Wait
+from vgpu_operator.core.roster import Roster
+from vgpu_operator.core.sharing import stragglers
+from vgpu_operator.core.sharing.budgets import Budget
+from vgpu_operator.core.sharing.members import JUST_NOW, NOT_YET, Claimant, Group, Member, State
+from vgpu_operator.core.sharing.queues import Queue, QueueTree
 from vgpu_operator.core.wakeups import Room, Wakeups
-
-
-class Refused(NamedTuple):
-    """Names only the pods to which this is news."""
-
-    pods: Sequence[Pod] = ()
-    wait: Wait = Wait(Code.NO_CAPACITY, "")
-    error: Exception | None = None
 
 
 class Planner:
     def __init__(self) -> None:
-        self.ledger = Ledger()
-        self.vacant = Ledger()
-        self.backlog = Backlog()
-        self._wakeups = Wakeups(self.ledger, self.backlog)
+        self.books = books = Books()
+        self.ledger = books.ledger
+        self.backlog = Backlog(books)
+        self.fences = Fences(books, self.backlog, self.release)
+        self.roster = Roster(
+            books.tenancy,
+            self.backlog,
+            on_wait=self._tell,
+            on_short=lambda gang: self.holds.drop_gang(gang),
+        )
+        self.holds = Holds(books, self.fences, release=self.release, requeue=self.roster.add)
+        self._wakeups = Wakeups(books, self.backlog)
+        self._news: collections.deque[Decision] = collections.deque()
+        self._serial = itertools.count()
+        self._now = 0.0
+
+    # What happens in the cluster.
 
     def set_node(self, name: str, node: Node | None) -> None:
-        if self.ledger.set_node(name, node):
-            self.vacant.set_node(name, node and vacancy.of_node(node))
-            self._wakeups.node_changed(name)
+        if self.books.set_node(name, node):
+            self._node_changed(name)
 
     def set_inventory(self, name: str, inventory: Inventory | None) -> None:
-        if self.ledger.set_inventory(name, inventory):
-            self.vacant.set_inventory(name, inventory and vacancy.of_inventory(inventory))
-            self._wakeups.node_changed(name)
+        if self.books.set_inventory(name, inventory):
+            self._node_changed(name)
 
-    def set_namespace(self, name: str, labels: Labels | None) -> None:
-        if labels is None:
-            self.ledger.namespaces.pop(name, None)
-        elif labels != self.ledger.namespaces.get(name):
-            self.ledger.namespaces[name] = labels
+    def set_namespace(self, name: str, labels: Labels) -> None:
+        before, self.ledger.namespaces[name] = self.ledger.namespaces.get(name, {}), labels
+        if not labels:
+            del self.ledger.namespaces[name]
+        if labels != before:
             self._wakeups.changed(Change.PODS)
+        if labels.get(names.QUEUE) != before.get(names.QUEUE):
+            self.books.context_changed()
+            self.roster.queues_changed()
 
     def storage_changed(self) -> None:
         self.ledger.storage.changed()
         self._wakeups.changed(Change.STORAGE)
 
-    def submit(self, pod: Pod) -> Wait | None:
-        """Returns the wait that a new pod shares with others of its shape, if there is one."""
-        if pod.uid in self.ledger.bookings or self.backlog.pods.get(pod.uid) == pod:
-            return None
-        return self.backlog.add(pod).wait
+    def set_queues(self, queues: Iterable[Queue]) -> None:
+        tree = QueueTree(queues)
+        if tree.declared != self.books.tenancy.tree.declared:
+            self.books.tenancy.set_tree(tree)
+            self.roster.queues_changed()
+            self.holds.doubt()
+            self._wakeups.rules_changed()
+
+    def set_groups(self, groups: dict[str, Group]) -> None:
+        if groups != self.books.tenancy.groups:
+            self.books.tenancy.groups = groups
+            self.books.context_changed()
+            self.roster.groups_changed()
+
+    def set_budgets(self, budgets: dict[str, Budget]) -> None:
+        if budgets != self.books.budgets:
+            self.books.budgets = budgets
+            self._wakeups.rules_changed()
+
+    def submit(self, pod: Pod) -> None:
+        if (hold := self.holds.by_pod.get(pod.uid)) and all(seat.pod != pod for seat in hold.seats):
+            self.holds.drop(hold)
+        if pod.uid not in self.ledger.bookings:
+            self.roster.add(pod)
 
     def withdraw(self, uid: str) -> None:
-        self.backlog.remove(uid)
+        if hold := self.holds.by_pod.get(uid):
+            self.holds.drop(hold)
+        self.roster.remove(uid)
+        self.fences.forget(uid)
 
-    def book(self, booking: Booking) -> None:
-        """Records a pod that is on a node, or on its way there."""
-        if booking != self.ledger.bookings.get(booking.uid):
-            self.withdraw(booking.uid)
-            self.release(booking.uid)
-            self.ledger.book(booking)
+    def book(self, booking: Booking, member: Member | None = None) -> None:
+        """Records a pod that is on a node. Only one of ours, or of a gang, has a `member`."""
+        self.withdraw(booking.uid)
+        before = self.ledger.bookings.get(booking.uid)
+        self.books.add(booking, member)
+        if booking != before:
             self._wakeups.pod_came(booking.footprint)
+            if before:
+                self._wakeups.pod_left(before.footprint, before.node)
+            if before is None or before.footprint != booking.footprint:
+                self.holds.doubt(booking.node)
 
     def release(self, uid: str) -> None:
-        if booking := self.ledger.release(uid):
+        if booking := self.books.remove(uid):
             self._wakeups.pod_left(booking.footprint, booking.node)
+            self.holds.pod_left(uid, booking.node)
 
-    def step(self) -> Booking | Refused | None:
-        """Decides for the pod whose turn it is, and books it if it fits.
+    def shield(self, uid: str, *, shielded: bool) -> None:
+        """For a pod that the API server will not evict, whatever we know of its budgets."""
+        (self.books.shielded.add if shielded else self.books.shielded.discard)(uid)
+        self._wakeups.rules_changed()
 
-        None means that nothing is left to decide.
-        """
-        self._wakeups.wake()
-        # Putting a refusal into words costs several searches, so it waits until nobody else does.
-        urgent = self.backlog.first()
-        if (line := urgent or self._wakeups.next_unexplained()) is None:
-            return None
-        hopeful = line.hopeful_nodes
-        if urgent and hopeful is not None and not Room(self.ledger, hopeful).may_fit(line.shape):
-            self.backlog.park(line)  # Someone before it took the room.
-            return Refused()
-        try:
-            search = Search(self.ledger, line.shape)
-            fit = search.best()
-            wait = None if fit or urgent else explanation.explain(search, self.vacant)
-        except Exception as error:  # One odd pod must not stop the others.
-            message = f"The planner failed on this pod: {error!r}. Please report it."
-            return self._refuse(line, Wait(Code.INVALID, message))._replace(error=error)
-        return self._place(line, fit) if fit else self._refuse(line, wait)
+    def resume(self, records: Iterable[HoldRecord], now: float) -> None:
+        self.catch_up(now)
+        for hold in recovery.holds_in(records, self.books, self.backlog):
+            self._open(hold)
+            self.holds.commit(hold)
 
-    def _place(self, line: Line, fit: Fit) -> Booking:
-        pod = line.pods[0]
-        booking = Booking(
-            uid=pod.uid,
-            name=pod.name,
-            node=fit.node,
-            footprint=pod.shape.footprint,
-            slices=fit.slices,
-            loads=slices.peak_loads(fit.slices, pod.shape.phases),
-            volume_choices=fit.volume_choices,
+    # What to do about it.
+
+    @property
+    def due(self) -> float:
+        """When `step` next has something to do, if nothing changes."""
+        return min(
+            self.holds.due, self.fences.due, *self.roster.stragglers.deadlines.values(), math.inf
         )
-        line.wait = None
-        self.backlog.wake(line)
-        self.book(booking)
-        if (host := self.ledger.host(fit.node)).measured:
-            self.ledger.set_measured(fit.node, host.expecting(booking).measured)
-        return booking
 
-    def _refuse(self, line: Line, wait: Wait | None) -> Refused:
+    def catch_up(self, now: float) -> None:
+        self._now = now
+        self.books.catch_up()
+        self.roster.catch_up(now)
+
+    def step(self, now: float) -> Decision | None:
+        """None means that nothing is left to decide."""
+        self.catch_up(now)
+        if hold := self.holds.next_ready():
+            return self._bind(hold.seats, hold.claimant)
+        self.catch_up(now)  # A spoilt hold has put its pods back.
+        while self._news:
+            if decision := self._if_still_true(self._news.popleft()):
+                return decision
+        if now >= self.due:
+            return self._keep_time(now)
+        self._wakeups.wake()
+        if line := self.backlog.urgent.first():
+            return self._try(line, explaining=False)
+        # Putting a refusal into words costs several searches, so it waits until nobody else does.
+        if self.backlog.idle.first() is None:
+            self._wakeups.revisit_claimants()
+        if line := self.backlog.idle.first():
+            self.backlog.idle.discard(line)
+            return self._try(line, explaining=True)
+        return None
+
+    def foresee(self, pod: Pod) -> Plan | Wait:
+        """What its turn would bring a submitted pod, were that to come now. It decides nothing."""
+        self.catch_up(self._now)
+        if hold := self.holds.by_pod.get(pod.uid):
+            return hold.wait_of(next(seat for seat in hold.seats if seat.pod.uid == pod.uid))
+        if wait := self.roster.blocked.get(pod.uid):
+            return wait
+        line = self.backlog.line_of[pod.uid]
+        attempt = Attempt(
+            self.books, self.fences, line.pods if line.together else [pod], line.claimant
+        )
+        return attempt.plan() or attempt.wait()
+
+    def _try(self, line: Line, *, explaining: bool) -> Decision:
+        hopeful = line.hopeful_nodes
+        if (
+            not explaining
+            and hopeful is not None
+            and not Room(self.books, hopeful).may_help(line.request)
+        ):
+            self.backlog.park(line)  # Someone before it took the room.
+            return Busy()
+        try:
+            attempt = Attempt(self.books, self.fences, line.request, line.claimant)
+            plan = attempt.plan()
+            wait = attempt.wait() if explaining and plan is None else None
+        except Exception as error:  # One odd pod must not stop the others.
+            wait = Wait(
+                Code.INVALID, f"The planner failed on this pod: {error!r}. Please report it."
+            )
+            return self._refuse(line, wait)._replace(error=error)
+        if plan:
+            line.wait = None
+            self.backlog.wake(line)
+            return self._carry_out(plan, line.claimant)
+        if wait:
+            return self._refuse(line, wait)
+        self.backlog.park(line)
+        self._wakeups.refused_unexplained(line, over_limit=attempt.is_over_limit)
+        return Busy()
+
+    def _carry_out(self, plan: Plan, claimant: Claimant) -> Decision:
+        if plan.ready:
+            return self._bind(plan.seats, claimant)
+        victims = []
+        for victim in plan.victims:
+            if victim.member.started != NOT_YET:
+                victims.append(victim)
+            elif other := self.holds.by_pod.get(victim.member.uid):
+                self.holds.drop(other)
+        name = f"{int(self._now):012d}-{next(self._serial):06d}-{plan.seats[0].pod.uid[:8]}"
+        self._open(Hold(name, claimant, plan.seats, victims))
+        return Busy()
+
+    def _open(self, hold: Hold) -> None:
+        for seat in hold.seats:
+            self.withdraw(seat.pod.uid)
+        self.holds.open(hold, self._now)
+        for victim in hold.victims:
+            booking = self.ledger.bookings[victim.member.uid]
+            self._wakeups.pod_left(booking.footprint, booking.node)
+        self._news.append(hold)
+
+    def _bind(self, seats: Sequence[Seat], claimant: Claimant) -> Bind:
+        for seat in seats:
+            booking = seat.booking
+            self.withdraw(booking.uid)
+            self.books.add(booking, seat.as_member(claimant, started=JUST_NOW))
+            self._wakeups.pod_came(booking.footprint)
+            if (host := self.ledger.host(booking.node)).measured:
+                self.books.set_measured(host.name, host.expecting(booking).measured)
+        return Bind(seats, claimant)
+
+    def _refuse(self, line: Line, wait: Wait) -> Refused:
         self.backlog.park(line)
         self._wakeups.refused(line, wait)
-        if wait is None:
-            return Refused()
         # New numbers alone go only to the first in line, or each bind would rewrite every pod.
         told = line.pods[:1] if wait.is_like(line.wait) else list(line.pods)
         line.wait = wait
+        self.fences.waits(told, wait, self._now)
         return Refused(told, wait)
+
+    def _tell(self, pods: Sequence[Pod], wait: Wait) -> None:
+        self.fences.waits(pods, wait, self._now)
+        self._news.append(Refused(pods, wait))
+
+    def _if_still_true(self, news: Decision) -> Decision | None:
+        if isinstance(news, Refused):
+            pods = [pod for pod in news.pods if pod.uid in self.roster.pods]
+            return news._replace(pods=pods) if pods else None
+        return None if isinstance(news, Hold) and not news.active else news
+
+    def _keep_time(self, now: float) -> Decision:
+        self.holds.expire(now)
+        if now >= self.fences.due:
+            self.fences.review(now)
+        deadlines = self.roster.stragglers.deadlines
+        for gang in [gang for gang, deadline in deadlines.items() if now >= deadline]:
+            del deadlines[gang]
+            members = self.books.tenancy.by_gang[gang].values()
+            why = f"its gang was still incomplete {stragglers.PATIENCE_S} s after its first bind"
+            victims = [
+                Victim(member, Rule.GANG_TIMEOUT, why)
+                for member in members
+                if member.state is State.BOUND
+            ]
+            for victim in victims:
+                self.books.doom(victim.member.uid)
+            self._news.append(Disband(victims))
+        return Busy()
+
+    def _node_changed(self, name: str) -> None:
+        self._wakeups.node_changed(name)
+        self.holds.doubt(name)
+        self.fences.node_changed(name)

@@ -105,6 +105,7 @@ class Footprint(Value, frozen=True, kw_only=True):
     claims: tuple[ClaimUse, ...] = ()
     repels: tuple[PodTerm, ...] = ()
     leanings: tuple[PodTerm, ...] = ()
+    grace_s: int = 30
 
 
 class Shape(Value, frozen=True, kw_only=True):
@@ -122,8 +123,26 @@ class Shape(Value, frozen=True, kw_only=True):
     spreads: tuple[Spread, ...] = ()
 
     @property
+    def has_company_rules(self) -> bool:
+        """Whether other pods can be in its way by more than the room that they take."""
+        own = self.footprint
+        return bool(self.attracts or self.spreads or own.repels or own.ports or own.claims)
+
+    @property
     def largest_ask(self) -> Ask:
         return max(self.asks, key=lambda ask: ask.gpus * ask.memory_on(TYPICAL_GPU_MIB))
+
+
+class Tenure(Value, frozen=True, kw_only=True):
+    """What a pod says of its queue, its gang and its rights."""
+
+    queue: str = ""
+    gang: str = ""
+    gang_min: int = 0
+    group: str = ""  # The object that can give its gang a size, a queue and a priority.
+    priority: int = 0
+    may_evict: bool = True
+    protected: bool = False
 
 
 class Pod(Value, frozen=True, kw_only=True):
@@ -132,12 +151,16 @@ class Pod(Value, frozen=True, kw_only=True):
     uid: str
     name: str
     shape: Shape
-    priority: int = 0
-    created: str = ""
+    tenure: Tenure = Tenure()
+    created: int = 0
 
     @property
-    def turn(self) -> tuple[int, str, str, str]:
-        return -self.priority, self.created, self.name, self.uid
+    def namespace(self) -> str:
+        return self.shape.footprint.namespace
+
+    @property
+    def turn(self) -> tuple[int, str, str]:
+        return self.created, self.name, self.uid
 
 
 class VolumeChoice(NamedTuple):
@@ -156,6 +179,7 @@ class Booking(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     loads: Mapping[str, Load] = {}
     volume_choices: tuple[VolumeChoice, ...] = ()
     terminating: bool = False
+    tentative: bool = False  # A hold or a fence: no pod is there.
 
     @property
     def key(self) -> str:

@@ -10,7 +10,7 @@ from vgpu_api.slices import Slices
 from vgpu_operator.core import ranking, topology
 from vgpu_operator.core.assignment import Assigner
 from vgpu_operator.core.columns import Mask
-from vgpu_operator.core.filters import affinity, gpus, node_rules, ports, resources, spread
+from vgpu_operator.core.filters import affinity, gpus, node_rules, ports, quota, resources, spread
 from vgpu_operator.core.filters.attach_limits import AT_LIMIT, AttachLimits
 from vgpu_operator.core.filters.volumes import TOO_FEW_VOLUMES, Volumes
 from vgpu_operator.core.ledger import Ledger
@@ -42,13 +42,17 @@ class Fit(NamedTuple):
 
 
 class Search:
-    def __init__(self, ledger: Ledger, shape: Shape) -> None:
+    def __init__(self, ledger: Ledger, shape: Shape, budget: int | None = None) -> None:
+        """`budget` caps what the pod may be charged."""
         self.ledger = ledger
+        self._budget = budget
         self.shape = shape
         self._volumes = Volumes(ledger, shape)
         self.volume_problem = self._volumes.problem
         self._verdicts = [verdict for check in FILTERS for verdict in check(ledger, shape)]
         self._verdicts += self._volumes.check()
+        if budget is not None and shape.asks:
+            self._verdicts += quota.check(ledger, shape, budget)
         self._refused_alone: dict[int, Refusal] = {}
 
     def best(self) -> Fit | None:
@@ -63,29 +67,51 @@ class Search:
             )
         return best
 
-    def fits(self) -> Iterator[Fit]:
-        """Every node that can take the pod, best first."""
+    def alternatives(self) -> Iterator[Fit]:
+        """Every way to place the pod, best first. The ledger must be the same at each one."""
+        if best := self.best():
+            yield best
+            yield from (fit for fit in self.fits(every_way=True) if fit != best)
+
+    def fits(self, *, only: str | None = None, every_way: bool = False) -> Iterator[Fit]:
+        """The nodes that can take the pod, best first."""
         nodes = self.ledger.nodes
-        candidates = nodes.everywhere()
+        candidates = nodes.everywhere() if only is None else nodes.only([only])
         for verdict in self._verdicts:
             candidates &= verdict.passing
         if self.volume_problem or not candidates.any():
             return
-        assigner = Assigner(self.shape)
-        attach_limits = AttachLimits(self.ledger.storage, self.shape)
-        costs = ranking.costs_of(self.ledger, self.shape, candidates)
+        assigner = Assigner(self.shape, self._budget)
+        costs = (
+            np.zeros(nodes.size) if only else ranking.costs_of(self.ledger, self.shape, candidates)
+        )
         for row in ranking.cheapest_first(costs, candidates):
-            host = nodes.hosts[row]
-            if (slices := assigner.assign(host)) is None:
+            host = self.ledger.nodes.hosts[row]
+            ways = assigner.assignments(host)
+            if (first := next(ways, None)) is None:
                 self._refused_alone[row] = (
                     TOO_FAR_APART if self.shape.needs_topology else gpus.NOT_TOGETHER
                 )
-            elif (choices := self._volumes.choose(row)) is None:
-                self._refused_alone[row] = TOO_FEW_VOLUMES
-            elif not attach_limits.allow(host):
-                self._refused_alone[row] = AT_LIMIT
-            else:
-                yield Fit(host.name, slices, choices, costs[row])
+            elif (choices := self._volumes_on(row)) is not None:
+                for slices in itertools.chain([first], ways if every_way else ()):
+                    yield Fit(host.name, slices, choices, costs[row])
+
+    def accepts(self, node: str) -> tuple[VolumeChoice, ...] | None:
+        """The volumes to use there, if the node passes every filter. Its GPUs are not chosen."""
+        row = self.ledger.nodes.row_of.get(node)
+        if row is None or self.volume_problem or not all(v.passing[row] for v in self._verdicts):
+            return None
+        return self._volumes_on(row)
+
+    def _volumes_on(self, row: int) -> tuple[VolumeChoice, ...] | None:
+        if not self.shape.footprint.claims:
+            return ()
+        if (choices := self._volumes.choose(row)) is None:
+            self._refused_alone[row] = TOO_FEW_VOLUMES
+        elif not AttachLimits(self.ledger.storage, self.shape).allow(self.ledger.nodes.hosts[row]):
+            self._refused_alone[row] = AT_LIMIT
+            return None
+        return choices
 
     def refusals(self) -> dict[Refusal, Mask]:
         """The nodes that each refusal ruled out first. Complete once `fits` is exhausted."""

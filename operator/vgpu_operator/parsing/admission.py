@@ -1,5 +1,6 @@
 """What the webhook makes of a new pod."""
 
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -16,18 +17,21 @@ Body = dict[str, Any]
 _CONTEXT_MIB = 500
 
 
-def admit(body: Body, *, runtime_class: str = "") -> list[str]:
+def admit(
+    body: Body, *, runtime_class: str = "", schedulers: Collection[str] = (names.SCHEDULER,)
+) -> list[str]:
     """Changes the pod in place and returns warnings, or raises InvalidError.
 
     Admitting a pod twice changes nothing more.
     """
     spec = body["spec"]
-    (body["metadata"].get("annotations") or {}).pop(names.SLICES, None)
+    for key in names.SLICES, names.HOLD:
+        (body["metadata"].get("annotations") or {}).pop(key, None)
     containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
     wanted = [_spell_out(container) for container in containers]
     labels = body["metadata"].get("labels") or {}
     if any(wanted) or names.QUEUE in labels or names.GANG in labels:
-        _claim_for_scheduler(spec)
+        _claim_for_scheduler(spec, schedulers)
     if any(wanted) and runtime_class:
         spec.setdefault("runtimeClassName", runtime_class)
     if any(map(_names_a_resource, containers)):  # Asking for zero GPUs must not show all of them.
@@ -38,7 +42,7 @@ def admit(body: Body, *, runtime_class: str = "") -> list[str]:
     try:
         parse_pods.waiting(pod)
     except UnsupportedError as error:
-        if pod.spec.scheduler_name != names.SCHEDULER:
+        if pod.spec.scheduler_name not in schedulers:
             return [str(error)]
         return [f"the pod will stay Pending: {error}"]
     return _warnings(pod.spec)
@@ -50,18 +54,19 @@ def _names_a_resource(container: Body) -> bool:
     )
 
 
-def _claim_for_scheduler(spec: Body) -> None:
+def _claim_for_scheduler(spec: Body, schedulers: Collection[str]) -> None:
     if spec.get("nodeName"):
         raise InvalidError(
             "spec.nodeName bypasses the scheduler, so the pod would get no slice; use "
             f"nodeSelector: {{kubernetes.io/hostname: {spec['nodeName']}}}"
         )
-    if (given := spec.get("schedulerName")) not in (None, "", "default-scheduler", names.SCHEDULER):
+    if (given := spec.get("schedulerName")) in (None, "", "default-scheduler"):
+        spec["schedulerName"] = names.SCHEDULER
+    elif given not in schedulers:
         raise InvalidError(
-            f"scheduler {given} cannot place slices; remove spec.schedulerName, or write "
-            f"{names.SCHEDULER}"
+            f"scheduler {given} cannot place slices; remove spec.schedulerName, or have the "
+            f"operator answer to that name with --scheduler-alias {given}"
         )
-    spec["schedulerName"] = names.SCHEDULER
 
 
 def _spell_out(container: Body) -> Ask | None:

@@ -18,6 +18,7 @@ _KNOWN = {
         names.ISOLATION,
         names.GANG_MIN,
         names.SLICES,
+        names.HOLD,
     ),
     "label": (names.QUEUE, names.GANG),
     "resource": names.RESOURCES,

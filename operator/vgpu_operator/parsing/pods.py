@@ -1,10 +1,11 @@
 """Pods, waiting or bound."""
 
+import datetime
 import functools
 from typing import TypeVar
 
 from vgpu_api import asks, names, pods, requests, selectors, slices
-from vgpu_api.slices import Slices
+from vgpu_api.slices import Assignment, Slices
 from vgpu_operator.core.pods import (
     ANY_ADDRESS,
     Booking,
@@ -16,7 +17,8 @@ from vgpu_operator.core.pods import (
     Shape,
     Value,
 )
-from vgpu_operator.parsing import keys, terms, unsupported
+from vgpu_operator.core.sharing.members import Member, State
+from vgpu_operator.parsing import declarations, keys, terms, unsupported
 
 V = TypeVar("V", bound=Value)
 
@@ -47,8 +49,8 @@ def waiting(pod: pods.Pod) -> Pod:
         uid=pod.metadata.uid,
         name=pod.metadata.name,
         shape=_shared(shape),
-        priority=spec.priority,
-        created=pod.metadata.creation_timestamp or "",
+        tenure=declarations.tenure_of(pod),
+        created=_seconds(pod.metadata.creation_timestamp),
     )
 
 
@@ -65,6 +67,32 @@ def bound(pod: pods.Pod, held: Slices) -> Booking:
     )
 
 
+def member(pod: pods.Pod, assignment: Assignment | None) -> Member | None:
+    """`assignment` is None for a pod that is not ours to count or to evict."""
+    tenure = declarations.tenure_of(pod, strict=False)
+    if assignment is None and not tenure.gang:
+        return None
+    scheduled = pod.status.condition("PodScheduled")
+    started = (scheduled and scheduled.last_transition_time) or pod.status.start_time
+    return Member(
+        uid=pod.metadata.uid,
+        name=pod.metadata.name,
+        namespace=pod.metadata.namespace,
+        tenure=tenure,
+        state=State.BOUND if assignment else State.ELSEWHERE,
+        queue=assignment.queue if assignment else "",
+        charge=(assignment and assignment.charge) or 0,
+        charge_recorded=assignment is None or assignment.charge is not None,
+        created=_seconds(pod.metadata.creation_timestamp),
+        started=_seconds(started or pod.metadata.creation_timestamp),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _seconds(timestamp: str | None) -> int:
+    return int(datetime.datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0
+
+
 def _footprint(pod: pods.Pod) -> Footprint:
     footprint = Footprint(
         namespace=pod.metadata.namespace,
@@ -79,6 +107,7 @@ def _footprint(pod: pods.Pod) -> Footprint:
         claims=_claims(pod),
         repels=terms.required(pod, pod.spec.affinity.pod_anti_affinity),
         leanings=terms.leanings(pod),
+        grace_s=pod.spec.termination_grace_period_seconds,
     )
     return _shared(footprint)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from vgpu_api import names
 from vgpu_api.errors import UnsupportedError
 from vgpu_api.pods import Pod
 
@@ -49,8 +48,3 @@ def _found_in(pod: Pod) -> Iterator[tuple[str, str]]:
     for position, toleration in enumerate(spec.tolerations):
         if toleration.operator not in ("", "Equal", "Exists"):
             yield f"spec.tolerations[{position}].operator", "write Equal or Exists"
-    for key in names.QUEUE, names.GANG:
-        if key in pod.metadata.labels:
-            yield f"label {key}", "remove it"
-    if names.GANG_MIN in pod.metadata.annotations:
-        yield f"annotation {names.GANG_MIN}", "remove it"

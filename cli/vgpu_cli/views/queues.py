@@ -1,0 +1,52 @@
+"""The tree of queues."""
+
+from collections.abc import Iterator
+
+from vgpu_cli.views import printing
+from vgpu_cli.views.printing import Report
+from vgpu_operator.cluster import sharing_reports
+from vgpu_operator.core.planner import Planner
+from vgpu_operator.core.sharing.queues import DEFAULT, ROOT, Queue
+
+
+class QueueReport(Report, kw_only=True):
+    name: str
+    parent: str
+    weight: float
+    used: str
+    guaranteed: str
+    limit: str
+    waiting: int
+    valid: str
+    reason: str
+
+
+def report(planner: Planner) -> list[QueueReport]:
+    """Empty where nobody has made a queue."""
+    declared = planner.books.tenancy.tree.declared
+    if declared == {DEFAULT: Queue(name=DEFAULT)}:
+        return []
+    return [
+        QueueReport(
+            name=name, parent=declared[name].parent, weight=declared[name].weight, **summary
+        )
+        for name, summary in sorted(sharing_reports.summaries(planner).items())
+    ]
+
+
+def draw(queues: list[QueueReport]) -> Iterator[str]:
+    below: dict[str, list[QueueReport]] = {}
+    for queue in queues:
+        below.setdefault(ROOT if queue.reason else queue.parent, []).append(queue)
+
+    def rows(parent: str, indent: str) -> Iterator[tuple[str, ...]]:
+        for each in below.get(parent, ()):
+            branch, stem = ("└─ ", "   ") if each is below[parent][-1] else ("├─ ", "│  ")
+            branch, stem = (branch, stem) if parent else ("", "")
+            note = each.reason and f"invalid: {each.reason}"
+            amounts = each.used, each.guaranteed, each.limit, f"{each.weight:g}", str(each.waiting)
+            yield indent + branch + each.name, *amounts, note
+            yield from rows(each.name, indent + stem)
+
+    header = ("QUEUE", "USED", "GUARANTEED", "LIMIT", "WEIGHT", "WAITING", "")
+    yield from printing.table([header, *rows(ROOT, "")])

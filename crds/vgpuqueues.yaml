@@ -1,0 +1,89 @@
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: vgpuqueues.vgpu.io
+spec:
+  group: vgpu.io
+  scope: Cluster
+  names:
+    kind: VGPUQueue
+    plural: vgpuqueues
+    singular: vgpuqueue
+    shortNames: [vgq]
+    categories: [vgpu]
+  versions:
+    - name: v1alpha1
+      served: true
+      storage: true
+      subresources:
+        status: {}
+      additionalPrinterColumns:
+        - {name: Parent, type: string, jsonPath: .spec.parent}
+        - {name: Used, type: string, jsonPath: .status.used}
+        - {name: Guaranteed, type: string, jsonPath: .status.guaranteed}
+        - {name: Limit, type: string, jsonPath: .status.limit}
+        - {name: Waiting, type: integer, jsonPath: .status.waiting}
+        - {name: Valid, type: string, jsonPath: .status.valid}
+        - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Reason, type: string, priority: 1, jsonPath: .status.reason}
+      schema:
+        openAPIV3Schema:
+          type: object
+          description: >-
+            A team's share of the GPUs. A pod joins a queue through the label vgpu.io/queue, on
+            itself or on its namespace. A slice counts as the larger of its shares of a GPU's memory
+            and compute.
+          x-kubernetes-validations:
+            - rule: self.?spec.?parent.orValue('') != self.metadata.name
+              message: a queue cannot be its own parent
+          properties:
+            spec:
+              type: object
+              description: Every field is optional.
+              default: {}
+              x-kubernetes-validations:
+                - rule: >-
+                    !has(self.guaranteed) || !has(self.limit) ||
+                    !quantity(string(self.guaranteed)).isGreaterThan(quantity(string(self.limit)))
+                  message: guaranteed is above limit; lower one or raise the other
+              properties:
+                parent:
+                  type: string
+                  description: The queue above this one. Only a queue without children takes pods.
+                  maxLength: 253
+                guaranteed:
+                  x-kubernetes-int-or-string: true
+                  description: >-
+                    The GPUs that the queue can take back from borrowers, such as 2, "1.5" or 500m.
+                    Its children's guarantees must fit within it. Default 0.
+                  maxLength: 20
+                  x-kubernetes-validations:
+                    - {rule: "type(self) == string || self >= 0", message: must not be negative}
+                  pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
+                limit:
+                  x-kubernetes-int-or-string: true
+                  description: The most GPUs that the queue can use, with what it borrows. Default none.
+                  maxLength: 20
+                  x-kubernetes-validations:
+                    - {rule: "type(self) == string || self >= 0", message: must not be negative}
+                  pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
+                weight:
+                  type: number
+                  description: Its share of idle GPUs, against its siblings' weights. Default 1.
+                  minimum: 0.001
+                  maximum: 1000000
+                namespaces:
+                  type: array
+                  description: The namespaces whose pods may use it and the queues below it. Default all.
+                  maxItems: 1024
+                  items: {type: string, maxLength: 63}
+            status:
+              type: object
+              description: Written by the operator, for people. Amounts are in GPUs.
+              properties:
+                used: {type: string, description: What it and the queues below it have or are promised.}
+                guaranteed: {type: string, description: "spec.guaranteed, as a plain number."}
+                limit: {type: string, description: "spec.limit, as a plain number, or none."}
+                waiting: {type: integer, description: The pods in or below it that have no node.}
+                valid: {type: string, description: "True, or False when it admits nothing."}
+                reason: {type: string, description: Why it is not valid.}

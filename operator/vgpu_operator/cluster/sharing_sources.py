@@ -1,0 +1,67 @@
+"""Feeds the planner with queues, gangs' groups and disruption budgets."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from vgpu_api import paths
+from vgpu_api.kube import Kube
+from vgpu_api.sharing import DisruptionBudget, PriorityClass, VGPUQueue
+from vgpu_api.watching import Mirror, Watch
+from vgpu_operator.cluster.groups import Groups
+from vgpu_operator.cluster.intake import Intake
+from vgpu_operator.parsing import declarations, sharing
+
+_BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
+_PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
+
+
+class SharingSources:
+    def __init__(self, kube: Kube, intake: Intake) -> None:
+        self._intake = intake
+        self._due: set[Callable[[], None]] = set()
+        soon = functools.partial(functools.partial, self._soon)
+        self.queues = Mirror(kube, paths.VGPUQUEUES, VGPUQueue, notify=soon(self._pass_queues))
+        self._budgets = Mirror(kube, _BUDGETS, DisruptionBudget, notify=soon(self._pass_budgets))
+        self.classes = Mirror(
+            kube, _PRIORITY_CLASSES, PriorityClass, notify=soon(self._pass_groups)
+        )
+        self.groups = [
+            Groups(kube, kind, soon(self._pass_groups)) for kind in declarations.GROUP_KINDS
+        ]
+        self.watches: list[Watch[Any] | Groups] = [
+            self.queues,
+            self._budgets,
+            self.classes,
+            *self.groups,
+        ]
+
+    def _soon(self, job: Callable[[], None]) -> None:
+        """Once for a whole page of objects, and not once for each."""
+        if not self._due:
+            asyncio.get_running_loop().call_soon(self._pass_on)
+        self._due.add(job)
+
+    def _pass_on(self) -> None:
+        while self._due:
+            self._due.pop()()
+        self._intake.changed.set()
+
+    def _pass_queues(self) -> None:
+        self._intake.planner.set_queues(map(sharing.queue, self.queues.items.values()))
+
+    def _pass_budgets(self) -> None:
+        budgets = filter(None, map(sharing.budget, self._budgets.items.values()))
+        self._intake.planner.set_budgets({budget.key: budget for budget in budgets})
+
+    def _pass_groups(self) -> None:
+        self._intake.planner.set_groups(
+            {
+                each.kind.key(source.metadata.namespace, source.metadata.name): sharing.group(
+                    each.kind, source, self.classes.items
+                )
+                for each in self.groups
+                for source in each.items.values()
+            }
+        )

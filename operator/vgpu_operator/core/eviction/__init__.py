@@ -1,0 +1,1 @@
+"""Finds the victims that let a request fit."""

@@ -1,0 +1,64 @@
+"""Takes up the holds that an earlier leader recorded."""
+
+from collections.abc import Iterable, Iterator
+
+from vgpu_api.holds import HoldRecord
+from vgpu_operator.core import placing
+from vgpu_operator.core.attempt import Victim
+from vgpu_operator.core.backlog import Backlog
+from vgpu_operator.core.books import Books
+from vgpu_operator.core.holds import Hold
+from vgpu_operator.core.placing import Seat
+from vgpu_operator.core.refusals import Rule
+from vgpu_operator.core.sharing.members import Member, State
+
+_WHY = "this was planned before the operator restarted"
+
+
+def records_of(hold: Hold) -> list[HoldRecord]:
+    """The victims are dealt out, so that no annotation grows with the whole gang."""
+    victims, count = [victim.member.uid for victim in hold.victims], len(hold.seats)
+    return [
+        HoldRecord(
+            uid=seat.pod.uid,
+            plan=hold.id,
+            members=count,
+            node=seat.booking.node,
+            containers=seat.booking.slices,
+            victims=victims[at::count],
+        )
+        for at, seat in enumerate(hold.seats)
+    ]
+
+
+def holds_in(records: Iterable[HoldRecord], books: Books, backlog: Backlog) -> Iterator[Hold]:
+    """A plan that was not recorded whole has evicted nobody, and is dropped.
+
+    Each hold is built when it is asked for, so that it can be opened before the next is.
+    """
+    plans: dict[str, dict[str, HoldRecord]] = {}
+    for record in records:
+        plans.setdefault(record.plan, {})[record.uid] = record
+    for plan, parts in sorted(plans.items(), reverse=True):  # A later plan may have replaced one.
+        line = backlog.line_of.get(min(parts))
+        pods = [pod for pod in line.pods if pod.uid in parts] if line else []
+        counts = {len(parts), len(pods), *(part.members for part in parts.values())}
+        if line and counts == {len(line.request)}:
+            seats = [
+                placing.seat_of(books.ledger, pod, parts[pod.uid].node, parts[pod.uid].containers)
+                for pod in placing.in_order(pods)
+            ]
+            survivors = (_survivor(books, uid) for part in parts.values() for uid in part.victims)
+            victims = [Victim(member, Rule.RESUMPTION, _WHY) for member in survivors if member]
+            if _is_sound(books, seats, victims):
+                yield Hold(plan, line.claimant, seats, victims, resumed=True)
+
+
+def _is_sound(books: Books, seats: list[Seat], victims: list[Victim]) -> bool:
+    with books.without([victim.member.uid for victim in victims]):
+        return placing.reseat(books.future, seats) is not None
+
+
+def _survivor(books: Books, uid: str) -> Member | None:
+    member = books.tenancy.members.get(uid)
+    return member if member and member.state is State.BOUND else None

@@ -1,0 +1,1 @@
+"""Who is entitled to what: queues, gangs, and whom a request may evict."""

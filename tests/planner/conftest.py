@@ -1,8 +1,0 @@
-import pytest
-
-from tests.support.planning import Plan
-
-
-@pytest.fixture
-def plan():
-    return Plan()

@@ -1,0 +1,238 @@
+"""Queues, gangs and eviction, with the real operator and API server."""
+
+import asyncio
+import json
+
+import pytest
+from aiohttp import web
+
+from tests.sharing.builders import gang_of, member
+from tests.support.builders import pod
+from tests.support.cluster import eventually
+from vgpu_api import paths
+from vgpu_api.kube import KubeError
+
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
+PODGROUPS = "/apis/scheduling.volcano.sh/v1beta1/namespaces/default/podgroups"
+
+
+async def fill(cluster, team, *manifests):
+    await team.submit(*manifests)
+    for manifest in manifests:
+        await cluster.bound(manifest["metadata"]["name"])
+
+
+async def test_queues_show_their_use_and_what_is_wrong(cluster, team):
+    await cluster.add_node("n", 1000, 1000)
+    await team.add_queue("org", guaranteed=2)
+    await team.add_queue("research", parent="org", guaranteed="1500m", limit="1.5")
+    await team.add_queue("orphan", parent="ghost")
+    for spec in (
+        {"guaranteed": 2, "limit": "1500m"},
+        {"parent": "bad"},
+        {"limit": "-1"},
+        {"limit": -1},
+        {"weight": 0},
+    ):
+        with pytest.raises(KubeError, match="is invalid"):
+            await team.add_queue("bad", **spec)
+    operator = await cluster.start_operator()
+    await team.submit(*(member(name, gpu=1, queue="research") for name in "ab"))
+
+    def rows():
+        return [
+            line.split()[:-1]
+            for line in cluster.plane.kubectl("get", "vgq", "--no-headers").splitlines()
+        ]
+
+    await eventually(lambda: ["research", "org", "1", "1.5", "1.5", "1", "True"] in rows())
+    assert ["org", "1", "2", "none", "1", "True"] in rows()
+    assert "its parent ghost does not exist" in await cluster.event("orphan", "InvalidQueue")
+    assert "└─ research  1     1.5" in (await cluster.vgpu("status"))[1]
+    assert await operator.metric("vgpu_queue_used_gpus", queue="org") == 1
+    await operator.reports("vgpu_waiting_pods", 1, reason="OverLimit")
+
+
+async def test_a_restart_in_the_middle_of_an_eviction_resumes_it(cluster, team, proxy):
+    async def refuse_all_but_one(request, forward):
+        real = (
+            request.path.endswith("/eviction")
+            and not (await request.json())["deleteOptions"]["dryRun"]
+        )
+        return (
+            web.Response(status=429) if real and "/low0/" not in request.path else await forward()
+        )
+
+    await cluster.add_node("n", *[1000] * 4)
+    proxy.interfere = refuse_all_but_one
+    operator = await cluster.start_operator(kubeconfig=proxy.kubeconfig)
+    await fill(
+        cluster,
+        team,
+        *gang_of("low", 2, gpu=1),
+        *(member(name, gpu=1, priority=1) for name in "xy"),
+    )
+    await team.submit(*gang_of("high", 2, gpu=1, priority=5))
+    await eventually(team.terminating)
+    assert (await cluster.pod("high0"))["status"]["nominatedNodeName"] == "n"
+    assert "It evicts default/low1." in (await cluster.vgpu("explain", "gang/high"))[1]
+    await operator.stop()
+
+    operator = await cluster.start_operator()
+    team.play_kubelet()
+    for name in "high0", "high1":
+        await cluster.bound(name)
+    assert sorted(team.evicted) == ["low0", "low1"]
+    assert await operator.metric("vgpu_evictions_total", rule="resumption") == 1
+
+
+async def test_a_disruption_budget_holds_until_it_allows(cluster, team):
+    await cluster.add_node("n", 1000)
+    operator = await cluster.start_operator()
+    await fill(cluster, team, member("low", gpu=1))
+    await cluster.set_phase("low", "Running")
+    await cluster.create(
+        BUDGETS, {"metadata": {"name": "all"}, "spec": {"selector": {}, "minAvailable": 1}}
+    )
+    await asyncio.sleep(0.5)
+    await team.submit(member("high", gpu=1, priority=5))
+    await cluster.waiting(
+        "high", "disruption budget default/all forbids it. [NoCapacity, BlockedByPDB]"
+    )
+    await operator.reports("vgpu_waiting_pods_by_eviction", 1, outcome="BlockedByPDB")
+    await cluster.delete(f"{BUDGETS}/all")
+    assert (
+        await cluster.event("low", "Preempted")
+        == "Evicted for default/high, by preemption: priority 5 is above 0."
+    )
+
+
+async def test_a_victim_that_fails_its_dry_run_is_passed_over(cluster, team, proxy):
+    async def protect(request, forward):
+        return (
+            web.Response(status=403)
+            if request.path.endswith("/lowest/eviction")
+            else await forward()
+        )
+
+    await cluster.add_node("n", 1000, 1000)
+    proxy.interfere = protect
+    await cluster.start_operator(kubeconfig=proxy.kubeconfig)
+    await fill(cluster, team, member("lowest", gpu=1), member("low", gpu=1, priority=1))
+    await team.submit(member("high", gpu=1, priority=5))
+    assert await eventually(team.terminating) == ["low"]
+
+
+async def test_a_dropped_hold_clears_its_nomination(cluster, team):
+    await cluster.add_node("n", 1000)
+    await cluster.start_operator()
+    await fill(cluster, team, member("low", gpu=1))
+    await team.submit(member("high", gpu=1, priority=5))
+    await cluster.pod_when("high", lambda pod: "nominatedNodeName" in pod["status"])
+    await cluster.kube.patch(f"{paths.NODES}/n", {"spec": {"unschedulable": True}})
+    cleared = await cluster.pod_when("high", lambda pod: "nominatedNodeName" not in pod["status"])
+    assert "vgpu.io/hold" not in cleared["metadata"].get("annotations", {})
+
+
+async def test_a_forged_hold_evicts_nobody(cluster, team):
+    [gpu] = await cluster.add_node("n", 1000)
+    victim, forger = await cluster.submit(pod("victim", gpu=1), pod("forger", gpu=1))
+    held = {"main": [{"gpu": gpu, "memoryMiB": 1000, "cores": 100}]}
+    await cluster.bind("victim", "n", held)
+    record = {
+        "uid": forger["metadata"]["uid"],
+        "plan": "x",
+        "members": 1,
+        "node": "n",
+        "containers": held,
+        "victims": [victim["metadata"]["uid"]],
+    }
+    await cluster.kube.patch(
+        paths.pod("default", "forger"),
+        {"metadata": {"annotations": {"vgpu.io/hold": json.dumps(record)}}},
+    )
+    await cluster.start_operator()
+    await cluster.waiting("forger", "NoLegalVictims")
+    assert await team.terminating() == []
+
+
+async def test_explain_foresees_a_gang_from_its_template(cluster, team):
+    await cluster.add_node("n", 1000, 1000, labels={"zone": "east"})
+    await team.add_queue("q", guaranteed=2)
+    await cluster.start_operator()
+    await fill(cluster, team, member("borrower", gpu=1))
+    template = json.dumps(member("worker", gang="g", size=2, gpu=1, queue="q")).encode()
+    _, output = await cluster.vgpu("explain", "-f", "-", "--by-label=zone", stdin=template)
+    assert "Fits by evicting 1 pod, with 1 more of its gang" in output
+    assert "Evicts default/borrower" in output
+    assert "east   1      fits" in output
+    assert await team.terminating() == []
+
+
+@pytest.fixture
+async def install_podgroups(cluster):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": "scheduling.volcano.sh",
+        "scope": "Namespaced",
+        "names": {"kind": "PodGroup", "plural": "podgroups"},
+        "versions": [
+            {
+                "name": "v1beta1",
+                "served": True,
+                "storage": True,
+                "schema": schema,
+                "subresources": {"status": {}},
+            }
+        ],
+    }
+
+    async def install():
+        await cluster.create(
+            CRDS, {"metadata": {"name": "podgroups.scheduling.volcano.sh"}, "spec": spec}
+        )
+        await eventually(lambda: cluster.get(PODGROUPS))
+
+    yield install
+    cluster.processes.kill_all()
+    await cluster.delete(f"{CRDS}/podgroups.scheduling.volcano.sh")
+
+
+async def test_an_mpi_job_waits_quietly_for_a_podgroup_whose_crd_comes_later(
+    cluster, team, proxy, install_podgroups
+):
+    await cluster.add_node("n", 1000, 1000)
+    await team.add_queue("gpus", limit=2)
+    await cluster.start_operator("--scheduler-alias=volcano", kubeconfig=proxy.kubeconfig)
+    common = {
+        "annotations": {"scheduling.k8s.io/group-name": "mpi"},
+        "spec": {"schedulerName": "volcano"},
+    }
+    await cluster.submit(
+        pod("launcher", cpu=1, **common), pod("w0", gpu=1, **common), pod("w1", gpu=1, **common)
+    )
+    await cluster.submit(pod("theirs", spec={"schedulerName": "default-scheduler"}))
+    for name in "launcher", "w0", "w1":
+        await cluster.waiting(name, "create podgroups.scheduling.volcano.sh default/mpi")
+        await cluster.event(name, "FailedScheduling")
+    proxy.writes.clear()
+    await install_podgroups()
+    await asyncio.sleep(1)
+    assert [path for path in proxy.writes if "/pods/" in path] == []
+
+    spec = {"minMember": 3, "queue": "gpus", "minResources": {"cpu": "1"}}
+    kind = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
+    await cluster.create(PODGROUPS, kind | {"metadata": {"name": "mpi"}, "spec": spec})
+    for name in "launcher", "w0", "w1":
+        assert (
+            '"queue":"gpus"'
+            in (await cluster.bound(name))["metadata"]["annotations"]["vgpu.io/slices"]
+        )
+    assert "spec.minResources" in await cluster.event("mpi", "Unsupported")
+
+    async def admitted():
+        return (await cluster.get(f"{PODGROUPS}/mpi")).get("status") == {"phase": "Inqueue"}
+
+    await eventually(admitted)
+    assert "nodeName" not in (await cluster.pod("theirs"))["spec"]
