@@ -137,7 +137,8 @@ spec:
                         description: The most containers that can share the GPU.
                       cost:
                         type: number
-                        minimum: 0.001
+                        minimum: 0
+                        exclusiveMinimum: true
                         maximum: 1000
                         description: What the whole GPU counts as in a queue. Default 1.
                       healthy: {type: boolean, description: An unhealthy GPU takes no new slices.}

@@ -106,7 +106,8 @@ spec:
                 cost:
                   type: number
                   description: What one of these GPUs counts as in a VGPUQueue. Default 1.
-                  minimum: 0.001
+                  minimum: 0
+                  exclusiveMinimum: true
                   maximum: 1000
                 driverLimits:
                   type: boolean

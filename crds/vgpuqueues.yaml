@@ -70,7 +70,8 @@ spec:
                 weight:
                   type: number
                   description: Its share of idle GPUs, against its siblings' weights. Default 1.
-                  minimum: 0.001
+                  minimum: 0
+                  exclusiveMinimum: true
                   maximum: 1000000
                 namespaces:
                   type: array

@@ -31,7 +31,7 @@ def inventory(source: VGPUNode) -> Inventory:
             foreign_mib=gpu.foreign_mib,
             topology=gpu.topology,
             slots=gpu.slots,
-            cost=round(gpu.cost * 1000),
+            cost=max(1, round(gpu.cost * 1000)),
             healthy=gpu.healthy,
             cordoned=gpu.uuid.casefold() in cordoned,
         )
