@@ -143,7 +143,10 @@ async def test_a_pod_bound_and_deleted_while_the_watches_are_down_is_released(cl
 
 async def test_a_watch_that_kopf_gives_up_on_is_started_again(cluster, proxy):
     async def fail_once(request, forward):
-        if request.query.get("watch") and "schedulerName" in request.query_string:
+        if (
+            request.query.get("watch")
+            and "spec.nodeName=," in request.query.get("fieldSelector", "") + ","
+        ):
             proxy.interfere = None
             return web.Response(text='{"type": "ERROR", "object": {"code": 500}}\n')
         return await forward()

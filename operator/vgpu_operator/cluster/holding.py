@@ -54,7 +54,7 @@ class Holder:
         self._spawn(self._carry_out(hold))
 
     def disband(self, victims: Sequence[Victim]) -> None:
-        self._spawn(self._evict_all(victims, "Evicted", lambda: True))
+        self._spawn(self._disband(victims))
 
     def stop(self) -> None:
         """Whoever leads next reads the records."""
@@ -68,8 +68,15 @@ class Holder:
         self._tasks.add(task := asyncio.create_task(job))
         task.add_done_callback(self._tasks.discard)
 
+    async def _disband(self, victims: Sequence[Victim]) -> None:
+        if await _each(self._rehearse(victim, lambda: True) for victim in victims):
+            await self._evict_all(victims, "Evicted", lambda: True)
+        else:
+            self._planner.holds.reprieve(victim.member.uid for victim in victims)
+            self._intake.changed.set()
+
     async def _carry_out(self, hold: Hold) -> None:
-        evictable = hold.resumed or await _each(self._rehearse(hold, each) for each in hold.victims)
+        evictable = await _each(self._rehearse(each, lambda: hold.active) for each in hold.victims)
         records = () if hold.resumed else recovery.records_of(hold)
         recorded = evictable and await _each(self._record(hold, record) for record in records)
         if recorded and hold.active:
@@ -82,7 +89,7 @@ class Holder:
             self._planner.holds.drop(hold)
             self._intake.changed.set()
 
-    async def _rehearse(self, hold: Hold, victim: Victim) -> bool:
+    async def _rehearse(self, victim: Victim, wanted: Callable[[], bool]) -> bool:
         """A dry run, since our copy of a disruption budget may be behind."""
         member = victim.member
         subject = Subject("Pod", member.namespace, member.name, member.uid)
@@ -90,7 +97,7 @@ class Holder:
             try:
                 async with self._room:
                     await self._turn()
-                    if hold.active:
+                    if wanted():
                         await evicting.evict(self._outbox.kube, subject, dry_run=True)
                 break
             except KubeError as error:
@@ -152,6 +159,8 @@ class Holder:
                         return False
                     evicted = await evicting.evict(self._outbox.kube, subject)
             except KubeError as error:
+                if error.status == 0:  # No answer came, so it may have been carried out.
+                    begun.update(filter(None, [member.tenure.gang]))
                 await asyncio.sleep(max(next(pauses), error.retry_after_s))
                 continue
             begun.update(filter(None, [member.tenure.gang]))

@@ -76,7 +76,9 @@ class Attempt:
     def _without_victims(self) -> Plan | None:
         if self.is_over_limit:
             return None
-        if seats := self._place(self._books.ledger, self._budget):
+        if (budget := self._budget) is not None:
+            budget = self._books.tenancy.headroom(self._claimant.queue, self._books.doomed.values())
+        if seats := self._place(self._books.ledger, budget):
             return Plan(seats, ready=True)
         if self._books.leaving and (seats := self._place(self._books.future, self._budget)):
             return Plan(seats, ready=False)

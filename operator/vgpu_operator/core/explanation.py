@@ -143,7 +143,7 @@ def _best_gpu(nodes: NodeTable, ask: Ask, among: Mask, state: str) -> str:
     nearness = nodes.free_mib / gpus.memory_of(nodes, ask)
     if ask.cores:
         nearness = np.minimum(nearness, nodes.free_cores / ask.cores)
-    position, row = divmod(int(np.where(among, nearness, -1).argmax()), nodes.size)
+    position, row = divmod(int(np.where(among, nearness, -np.inf).argmax()), nodes.size)
     host = nodes.hosts[row]
     gpu = host.gpus[position]
     load = host.load(gpu)

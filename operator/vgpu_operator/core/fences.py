@@ -132,9 +132,10 @@ class Fences:
             greedy = Greedy(future, iter([[Bucket(0, units)]]), effort=Effort(_SEARCHES))
             seats = greedy.seat_all(line.request, None)
         if seats is None:
-            # With the other GPUs ruled out, it may try these again. Otherwise it needs a change.
+            # It tries again if some pods were left out for now. Otherwise it needs a change.
             self._waiting_since[first] = now
-            if not outlasted:
+            states = {member.state for member in books.tenancy.members.values()}
+            if not (outlasted or states & {State.HELD, State.BINDING}):
                 del self._waiting_since[first]
             return
         for pod in line.request:

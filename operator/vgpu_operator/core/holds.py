@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 import msgspec
 
@@ -14,7 +14,7 @@ from vgpu_operator.core.placing import Seat
 from vgpu_operator.core.pods import Pod
 from vgpu_operator.core.refusals import Code, Eviction, Wait
 from vgpu_operator.core.sharing import access
-from vgpu_operator.core.sharing.members import NOT_YET, Claimant, State
+from vgpu_operator.core.sharing.members import NOT_YET, Claimant, Member, State
 
 PATIENCE_S = 120  # After the grace periods of the pods that it waits for.
 _VICTIMS_NAMED = 5
@@ -27,6 +27,8 @@ class Hold:
     seats: list[Seat]
     victims: Sequence[Victim]
     deadline: float = math.inf
+    blockers: frozenset[str] = frozenset()
+    """The pods that were leaving its nodes when it was opened. The deadline is theirs."""
     active: bool = True
     resumed: bool = False
     committed: bool = False
@@ -84,7 +86,8 @@ class Holds:
             self._by_node.setdefault(seat.booking.node, set()).add(hold)
             member = seat.as_member(hold.claimant, started=NOT_YET)
             books.add(msgspec.structs.replace(seat.booking, tentative=True), member)
-        graces = (books.ledger.bookings[uid].footprint.grace_s for uid in self._in_the_way(hold))
+        hold.blockers = frozenset(self._in_the_way(hold))
+        graces = (books.ledger.bookings[uid].footprint.grace_s for uid in hold.blockers)
         hold.deadline = now + max(graces, default=0) + PATIENCE_S
 
     def commit(self, hold: Hold) -> None:
@@ -113,7 +116,7 @@ class Holds:
         for uid in uids:
             if uid in self._books.doomed:
                 self._books.reprieve(uid)
-                self.doubt(self._books.ledger.bookings[uid].node)
+                self.doubt()  # It takes back its quota as well as its room.
                 if hold := self._by_victim.get(uid):
                     self.drop(hold)
 
@@ -131,9 +134,8 @@ class Holds:
 
     def expire(self, now: float) -> None:
         for hold in [hold for hold in self._all if now >= hold.deadline]:
-            stuck = self._in_the_way(hold)
             self.drop(hold)
-            for uid in stuck:
+            for uid in (hold.blockers & self._books.leaving) - self._by_victim.keys():
                 self._books.give_up_on(uid)
             self.doubt()
 
@@ -161,7 +163,8 @@ class Holds:
                 for booking in ledger.host(node).bookings.values():
                     if booking.tentative:
                         ledger.release(booking.uid)
-            return placing.reseat(ledger, hold.seats) if self._may_use_queue(hold) else None
+            allowed = self._may_use_queue(hold, self._books.doomed.values())
+            return placing.reseat(ledger, hold.seats) if allowed else None
 
     def _is_sound(self, hold: Hold) -> bool:
         own = [seat.pod.uid for seat in hold.seats]
@@ -171,9 +174,11 @@ class Holds:
                 and placing.reseat(self._books.future, hold.seats) is not None
             )
 
-    def _may_use_queue(self, hold: Hold) -> bool:
-        tree, namespace = self._books.tenancy.tree, hold.seats[0].pod.namespace
-        return access.wait_for(tree, hold.claimant.queue, namespace) is None
+    def _may_use_queue(self, hold: Hold, doomed: Collection[Member] = ()) -> bool:
+        tenancy, queue = self._books.tenancy, hold.claimant.queue
+        if any(seat.charge for seat in hold.seats) and (tenancy.headroom(queue, doomed) or 0) < 0:
+            return False
+        return access.wait_for(tenancy.tree, queue, hold.seats[0].pod.namespace) is None
 
     def _in_the_way(self, hold: Hold) -> set[str]:
         hosts = map(self._books.ledger.host, {seat.booking.node for seat in hold.seats})

@@ -52,7 +52,7 @@ class Wakeups:
         self._pods: set[Footprint] = set()
         self._anywhere = Change.NONE
         self._awaited = Change.NONE
-        self._rules_changed = False
+        self._rules_changed = self._room_freed = False
         self._changed_leaves: set[str] = set()
         books.tenancy.followers.append(self._changed_leaves)
 
@@ -66,6 +66,7 @@ class Wakeups:
     def pod_left(self, pod: Footprint, node: str) -> None:
         """Also when it only begins to leave."""
         self._roomier.add(node)
+        self._room_freed = True
         self.pod_came(pod)
         self._anywhere |= Change.QUOTA | Change.STORAGE if pod.claims else Change.QUOTA
 
@@ -99,14 +100,14 @@ class Wakeups:
 
     def revisit_claimants(self) -> None:
         """Whom a request may evict depends on all the queues, so this is left for idle moments."""
-        if self._changed_leaves or self._rules_changed:
+        if self._changed_leaves or self._rules_changed or self._room_freed:
             could_evict = functools.cache(self._could_evict)
             for line in self._backlog.refused():
                 hopeless = line.wait is None or line.wait.eviction in (None, Eviction.POLICY_NEVER)
                 if not hopeless and could_evict(line.claimant):
                     self._backlog.revisit(line)
             self._changed_leaves.clear()
-            self._rules_changed = False
+            self._rules_changed = self._room_freed = False
 
     def _wake_refused(self) -> None:
         altered = Room(self._books, frozenset(self._altered))

@@ -12,6 +12,8 @@ class Stragglers:
         self.deadlines: dict[str, float] = {}
         self._starting: dict[str, bool] = {}
         """For each gang with placed pods, whether it has yet to run whole."""
+        self._short_since: dict[str, float] = {}
+        """Kept while a bind is tried again, or one that is always refused would stop the clock."""
 
     def review(
         self,
@@ -22,9 +24,10 @@ class Stragglers:
         now: float,
     ) -> None:
         ours = [member for member in placed if member.state is not State.ELSEWHERE]
+        self.deadlines.pop(gang, None)
         if not ours:
             self._starting.pop(gang, None)
-            self.deadlines.pop(gang, None)
+            self._short_since.pop(gang, None)
             return
         if gang not in self._starting:
             # Found on start-up. If the pods that it lacks are newer than its first bind, they
@@ -34,8 +37,7 @@ class Stragglers:
             self._starting[gang] = first >= JUST_NOW or len(placed) + older >= size
         if sum(member.started < JUST_NOW for member in placed) >= size:
             self._starting[gang] = False
-        held = any(member.started == NOT_YET for member in ours)
-        if self._starting[gang] and len(placed) < size and not held:
-            self.deadlines.setdefault(gang, now + PATIENCE_S)
-        else:
-            self.deadlines.pop(gang, None)
+        if not self._starting[gang] or any(member.started == NOT_YET for member in ours):
+            self._short_since.pop(gang, None)
+        elif len(placed) < size:
+            self.deadlines[gang] = self._short_since.setdefault(gang, now) + PATIENCE_S

@@ -1,7 +1,7 @@
 """Which queue and gang each placed pod belongs to, and what each queue uses."""
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
@@ -57,10 +57,21 @@ class Tenancy:
         placed = (each for each in self.by_gang.get(gang, {}).values() if each.queue)
         return next((each.queue for each in placed if each.state is not State.ELSEWHERE), "")
 
-    def headroom(self, leaf: str) -> int | None:
-        """What can still be charged to a queue. None where nothing limits it."""
-        path = self.tree.path(leaf)
-        return min((q.limit - self.used[q.name] for q in path if q.limit is not None), default=None)
+    def headroom(self, leaf: str, doomed: Collection[Member] = ()) -> int | None:
+        """What can still be charged to a queue. None where nothing limits it.
+
+        Victims may yet be reprieved, so whatever binds at once must count the `doomed` too.
+        """
+        left = {
+            q.name: q.limit - self.used[q.name] for q in self.tree.path(leaf) if q.limit is not None
+        }
+        for member in doomed if left else ():
+            for queue in self.tree.path(
+                member.queue or self.queue_of(member.tenure, member.namespace)
+            ):
+                if queue.name in left:
+                    left[queue.name] -= member.charge
+        return min(left.values(), default=None)
 
     def has_lower_priority(self, leaf: str, priority: int) -> bool:
         return any(other < priority for other in self._priorities.get(leaf, ()))
