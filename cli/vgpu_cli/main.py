@@ -2,7 +2,7 @@
 
 import typer
 
-from vgpu_cli.commands import agent, clear_fault, demo, explain, operator, status
+from vgpu_cli.commands import agent, clear_fault, demo, explain, operator, replay, status
 
 app = typer.Typer(
     help="Share NVIDIA GPUs between Kubernetes pods.",
@@ -15,5 +15,6 @@ app.command()(demo.demo)
 app.command()(status.status)
 app.command()(explain.explain)
 app.command()(clear_fault.clear_fault)
+app.command()(replay.replay)
 app.command()(operator.operator)
 app.command()(agent.agent)

@@ -1,12 +1,13 @@
 """Chooses, on one node, the GPUs for each of a pod's containers."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from vgpu_api import slices
 from vgpu_api.asks import Ask
 from vgpu_api.slices import Load, Slice, Slices
-from vgpu_operator.core import packing, topology
+from vgpu_operator.core import topology
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.nodes import Gpu
 from vgpu_operator.core.pods import ANY_GPU, TYPICAL_GPU_MIB, Shape
@@ -25,13 +26,18 @@ class Assigner:
     def __init__(self, shape: Shape, budget: int | None = None) -> None:
         self._shape = shape
         self._budget = budget
+        self._favourite: Gpu | None = None
         self._lasting = frozenset(shape.phases[0] if shape.phases else ())
         self._asks = sorted(shape.asks, key=self._difficulty)
         self._dead_ends = self._work = 0
         self._hopeless: set[object] = set()
 
-    def assignments(self, host: Host) -> Iterator[Slices]:
-        """The best first. Those that differ only by interchangeable GPUs count as one."""
+    def assignments(self, host: Host, *, favourite: int | None = None) -> Iterator[Slices]:
+        """The best first. Those that differ only by interchangeable GPUs count as one.
+
+        `favourite` is the position of the GPU to try first for the largest container.
+        """
+        self._favourite = None if favourite is None else host.gpus[favourite]
         rules = self._shape.gpu_rules
         gpus = [gpu for gpu in host.gpus if rules is ANY_GPU or rules.allows(gpu)]
         if self._work > _MOST_WORK or (self._hopeless and _state_of(host, gpus) in self._hopeless):
@@ -102,13 +108,15 @@ class Assigner:
         phases = tuple(phase for phase in self._shape.phases if ask.container in phase)
         beside = slices.peak_loads(chosen, phases)
         reuses = ask.container not in self._lasting
+        sign = -1 if self._shape.spreads_gpus else 1
+        favourite = self._favourite if ask is self._shape.largest_ask else None
         groups: dict[tuple[bool, bool, float, object], list[Gpu]] = {}
         for gpu in gpus:
             load = host.load(gpu)
             if gpu.uuid in beside:
                 load = load.plus(beside[gpu.uuid])
             if gpu.admits(ask, load):
-                cost = packing.cost_of_gpu(gpu, load, ask, spread=self._shape.spreads_gpus)
+                cost = sign * _left_over(gpu, load, ask) if gpu is not favourite else -math.inf
                 kind = gpu.uuid if gpu.uuid in ours else _kind_of(gpu, load)
                 groups.setdefault(
                     (reuses and gpu.uuid not in ours, host.is_hot(gpu), cost, kind), []
@@ -124,6 +132,11 @@ def _distinct_sets(groups: Sequence[list[Gpu]], count: int) -> Iterator[list[Gpu
         for taken in range(min(count, len(groups[0])), -1, -1):
             for rest in _distinct_sets(groups[1:], count - taken):
                 yield [*itertools.islice(groups[0], taken), *rest]
+
+
+def _left_over(gpu: Gpu, load: Load, ask: Ask) -> float:
+    memory = (gpu.free_mib(load) - ask.memory_on(gpu.size_mib)) / gpu.size_mib
+    return memory + (100 - load.cores - ask.cores) / 100
 
 
 def _kind_of(gpu: Gpu, load: Load) -> tuple[int, ...]:

@@ -8,6 +8,7 @@ import msgspec
 from vgpu_operator.core import vacancy
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.nodes import Inventory, Node
+from vgpu_operator.core.packing.policy import Policy
 from vgpu_operator.core.pods import Booking
 from vgpu_operator.core.sharing import charges
 from vgpu_operator.core.sharing.budgets import Budget, Disruptions
@@ -17,8 +18,8 @@ from vgpu_operator.core.sharing.units import Units
 
 
 class Books:
-    def __init__(self) -> None:
-        self.ledger = Ledger()
+    def __init__(self, policy: Policy) -> None:
+        self.ledger = Ledger(policy=policy)
         """Every pod on a node, and every hold and fence. What fits here can be bound at once."""
         self.vacant = Ledger()
         """The same nodes, empty and in good order."""

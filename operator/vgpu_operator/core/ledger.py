@@ -10,6 +10,7 @@ from vgpu_api import selectors
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.nodes import Inventory, Node
+from vgpu_operator.core.packing.policy import Policy
 from vgpu_operator.core.pod_table import PodTable
 from vgpu_operator.core.pods import Booking, Footprint, Labels, PodTerm
 from vgpu_operator.core.storage import Storage
@@ -40,12 +41,13 @@ class Holders(Generic[K]):
 
 
 class Ledger:
-    def __init__(self, sharing: "Ledger | None" = None) -> None:
-        """It has the same namespaces and storage as `sharing`."""
+    def __init__(self, sharing: "Ledger | None" = None, policy: Policy | None = None) -> None:
+        """It has the same namespaces, storage and policy as `sharing`."""
         self.hosts: dict[str, Host] = {}
         self.bookings: dict[str, Booking] = {}
         self.namespaces: dict[str, Labels] = sharing.namespaces if sharing else {}
         self.storage: Storage = sharing.storage if sharing else Storage()
+        self.policy: Policy = sharing.policy if sharing else policy or Policy()
         self.by_port: Holders[tuple[str, int]] = Holders()
         self.by_claim: Holders[str] = Holders()
         self.by_chosen_volume: Holders[str] = Holders()

@@ -27,6 +27,8 @@ class NodeTable:
         self.size = len(self.hosts)
         self.width = max((len(host.gpus) for host in self.hosts), default=0) or 1
         self.ready: Mask = np.zeros(self.size, np.bool_)
+        self.state: Numbers = np.zeros(self.size, np.int64)
+        """Equal for nodes with the same models and the same room."""
         self.idle_gpus = np.zeros(self.size, np.float32)
         self.hot: Mask = np.zeros((self.width, self.size), np.bool_)
         self.any_hot = False
@@ -60,6 +62,8 @@ class NodeTable:
             idle += free / total
         self._gpus[:, :, row].T[:] = cells
         self.idle_gpus[row] = idle
+        models = [gpu.model for gpu in host.gpus]
+        self.state[row] = hash((*cells, *models, host.free("cpu"), host.free("memory")))
         if host.measured or self.any_hot:
             self.hot[:, row] = False
             self.hot[: len(host.gpus), row] = [host.is_hot(gpu) for gpu in host.gpus]

@@ -15,6 +15,8 @@ from vgpu_operator.core.decisions import Bind, Busy, Decision, Disband, Refused
 from vgpu_operator.core.fences import Fences
 from vgpu_operator.core.holds import Hold, Holds
 from vgpu_operator.core.nodes import Inventory, Node
+from vgpu_operator.core.packing import room as packing
+from vgpu_operator.core.packing.policy import Policy
 from vgpu_operator.core.placing import Seat
 from vgpu_operator.core.pods import Booking, Labels, Pod
 from vgpu_operator.core.refusals import Change, Code, Rule, Wait
@@ -27,8 +29,8 @@ from vgpu_operator.core.wakeups import Room, Wakeups
 
 
 class Planner:
-    def __init__(self) -> None:
-        self.books = books = Books()
+    def __init__(self, policy: Policy | None = None) -> None:
+        self.books = books = Books(policy or packing.Room())
         self.ledger = books.ledger
         self.backlog = Backlog(books)
         self.fences = Fences(books, self.backlog, self.release)
@@ -91,6 +93,8 @@ class Planner:
         if (hold := self.holds.by_pod.get(pod.uid)) and all(seat.pod != pod for seat in hold.seats):
             self.holds.drop(hold)
         if pod.uid not in self.ledger.bookings:
+            if pod.uid not in self.roster.pods:
+                self.ledger.policy.saw(pod.shape)
             self.roster.add(pod)
 
     def withdraw(self, uid: str) -> None:
@@ -104,6 +108,8 @@ class Planner:
         self.withdraw(booking.uid)
         before = self.ledger.bookings.get(booking.uid)
         self.books.add(booking, member)
+        if before is None:
+            self.ledger.policy.saw(booking)
         if booking != before:
             self._wakeups.pod_came(booking.footprint)
             if before:
@@ -170,6 +176,7 @@ class Planner:
             return hold.wait_of(next(seat for seat in hold.seats if seat.pod.uid == pod.uid))
         if wait := self.roster.blocked.get(pod.uid):
             return wait
+        self.ledger.policy.catch_up(self.ledger.nodes)
         line = self.backlog.line_of[pod.uid]
         attempt = Attempt(
             self.books, self.fences, line.pods if line.together else [pod], line.claimant
@@ -186,6 +193,7 @@ class Planner:
             self.backlog.park(line)  # Someone before it took the room.
             return Busy()
         try:
+            self.ledger.policy.catch_up(self.ledger.nodes)
             attempt = Attempt(self.books, self.fences, line.request, line.claimant)
             plan = attempt.plan()
             wait = attempt.wait() if explaining and plan is None else None
@@ -231,6 +239,7 @@ class Planner:
             booking = seat.booking
             self.withdraw(booking.uid)
             self.books.add(booking, seat.as_member(claimant, started=JUST_NOW))
+            self.ledger.policy.placed()
             self._wakeups.pod_came(booking.footprint)
             if (host := self.ledger.host(booking.node)).measured:
                 self.books.set_measured(host.name, host.expecting(booking).measured)

@@ -72,6 +72,10 @@ class GpuRules(Value, frozen=True, kw_only=True):
     uuids: frozenset[str] = frozenset()
     not_uuids: frozenset[str] = frozenset()
 
+    @property
+    def names_gpus(self) -> bool:
+        return bool(self.uuids or self.not_uuids)
+
     def allows(self, gpu: Gpu) -> bool:
         uuid = gpu.uuid.casefold()
         return (
@@ -130,6 +134,8 @@ class Shape(Value, frozen=True, kw_only=True):
 
     @property
     def largest_ask(self) -> Ask:
+        if len(self.asks) == 1:
+            return self.asks[0]
         return max(self.asks, key=lambda ask: ask.gpus * ask.memory_on(TYPICAL_GPU_MIB))
 
 

@@ -82,19 +82,21 @@ class Search:
         if self.volume_problem or not candidates.any():
             return
         assigner = Assigner(self.shape, self._budget)
-        costs = (
-            np.zeros(nodes.size) if only else ranking.costs_of(self.ledger, self.shape, candidates)
+        ranked = (
+            ranking.Ranking(self.ledger, self.shape, candidates)
+            if only is None
+            else [ranking.Candidate(nodes.row_of[only], 0)]
         )
-        for row in ranking.cheapest_first(costs, candidates):
+        for row, cost, gpu in ranked:
             host = self.ledger.nodes.hosts[row]
-            ways = assigner.assignments(host)
+            ways = assigner.assignments(host, favourite=gpu)
             if (first := next(ways, None)) is None:
                 self._refused_alone[row] = (
                     TOO_FAR_APART if self.shape.needs_topology else gpus.NOT_TOGETHER
                 )
             elif (choices := self._volumes_on(row)) is not None:
                 for slices in itertools.chain([first], ways if every_way else ()):
-                    yield Fit(host.name, slices, choices, costs[row])
+                    yield Fit(host.name, slices, choices, cost)
 
     def accepts(self, node: str) -> tuple[VolumeChoice, ...] | None:
         """The volumes to use there, if the node passes every filter. Its GPUs are not chosen."""

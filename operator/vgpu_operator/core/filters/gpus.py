@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vgpu_api.asks import Ask
-from vgpu_operator.core.columns import Mask
+from vgpu_operator.core.columns import Mask, Numbers
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.pods import ANY_GPU, Shape
@@ -17,6 +17,8 @@ WRONG_GPUS = Refusal("without a GPU of an allowed model or UUID")
 NO_CAP = Refusal("with only the watchdog, where it asks for hard isolation")
 NO_ROOM = Refusal("without enough GPU room", Change.ROOM)
 NOT_TOGETHER = Refusal("with GPU room for each container, but not for all at once", Change.ROOM)
+
+_ALL = slice(None)
 
 
 def check(ledger: Ledger, shape: Shape) -> Iterator[Verdict]:
@@ -55,15 +57,16 @@ def allowed(nodes: NodeTable, shape: Shape) -> Mask:
     return nodes.memo(shape.gpu_rules, lambda: nodes.gpus_where(shape.gpu_rules.allows))
 
 
-def admitting(nodes: NodeTable, shape: Shape, ask: Ask) -> Mask:
+def admitting(nodes: NodeTable, shape: Shape, ask: Ask, rows: Numbers | slice = _ALL) -> Mask:
     """`Gpu.admits` for every GPU at once."""
-    mask: Mask = nodes.free_mib >= memory_of(nodes, ask)
+    wanted = memory_of(nodes, ask)
+    mask: Mask = nodes.free_mib[:, rows] >= (wanted if isinstance(wanted, int) else wanted[:, rows])
     if ask.cores == 100:
-        mask &= nodes.tenants == 0
+        mask &= nodes.tenants[:, rows] == 0
     elif ask.cores:
-        mask &= nodes.free_cores >= ask.cores
+        mask &= nodes.free_cores[:, rows] >= ask.cores
     if shape.gpu_rules != ANY_GPU:
-        mask &= allowed(nodes, shape)
+        mask &= allowed(nodes, shape)[:, rows]
     return mask
 
 

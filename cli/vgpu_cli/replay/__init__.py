@@ -1,0 +1,1 @@
+"""`vgpu replay`: a trace of pods, through the planner, without a cluster."""

@@ -1,0 +1,1 @@
+"""Which of the places that fit wastes the least."""

@@ -1,0 +1,101 @@
+"""The mix of requests seen so far, which stands in for those to come."""
+
+import collections
+import functools
+import math
+from typing import NamedTuple
+
+from vgpu_operator.core.pods import Booking, GpuRules, Shape
+
+# Each one kept apart slows every placement. Pods that pin models compete for less, so need more.
+_MOST_DEMANDS = 160
+_MOST_WITH_MODELS = 512
+_HALF_LIFE = 10_000  # In pods.
+# Where requests are too varied to keep apart, they are rounded to this many steps a doubling.
+_STEPS = (None, 8, 3, 1, 0.5)
+
+
+class Demand(NamedTuple):
+    cpu: int
+    ram: int
+    gpus: int
+    memory_mib: int
+    memory_percent: int
+    cores: int
+    models: tuple[str, ...] = ()
+    not_models: tuple[str, ...] = ()
+
+    @property
+    def rules(self) -> GpuRules:
+        return GpuRules(models=self.models, not_models=self.not_models)
+
+
+def demand_of(pod: Shape | Booking) -> Demand | None:
+    """None for a pod without GPUs."""
+    resources = dict(pod.footprint.resources)
+    host = resources.get("cpu", 0), resources.get("memory", 0)
+    if isinstance(pod, Booking):
+        load = max(pod.loads.values(), default=None)
+        if load and load.cores == 100:
+            return Demand(*host, len(pod.loads), 0, 100, 100)
+        return Demand(*host, len(pod.loads), load.memory_mib, 0, load.cores) if load else None
+    if not pod.asks:
+        return None
+    ask, rules = pod.largest_ask, pod.gpu_rules
+    return Demand(
+        *host,
+        ask.gpus,
+        ask.memory_mib,
+        ask.memory_percent,
+        ask.cores,
+        rules.models,
+        rules.not_models,
+    )
+
+
+class Mix:
+    def __init__(self) -> None:
+        self.seen = 0
+        self._counts: list[dict[Demand, float]] = [collections.defaultdict(float) for _ in _STEPS]
+
+    def add(self, demand: Demand) -> None:
+        for counts, rounded in zip(self._counts, _roundings(demand), strict=True):
+            counts[rounded] += 1
+        self.seen += 1
+        if self.seen % _HALF_LIFE == 0:
+            for counts in self._counts:
+                halved = {demand: count / 2 for demand, count in counts.items() if count >= 0.5}
+                counts.clear()
+                counts.update(halved)
+
+    def shares(self) -> dict[Demand, float]:
+        """As finely as the number of different requests allows. Rare ones are kept."""
+        coarsest = self._counts[-1]
+        pinned = any(demand.models or demand.not_models for demand in coarsest)
+        most = _MOST_WITH_MODELS if pinned else _MOST_DEMANDS
+        counts = next((each for each in self._counts if len(each) <= most), coarsest)
+        kept = sorted(counts, key=lambda demand: (-counts[demand], demand))[:most]
+        total = sum(counts[demand] for demand in kept)
+        return {demand: counts[demand] / total for demand in kept}
+
+
+@functools.lru_cache(maxsize=1024)
+def _roundings(demand: Demand) -> list[Demand]:
+    return [_rounded(demand, steps) if steps else demand for steps in _STEPS]
+
+
+def _rounded(demand: Demand, steps: float) -> Demand:
+    cpu, ram, gpus, mib, percent, cores, models, not_models = demand
+    amounts = _round(mib, 2 * steps), _share(percent, steps), _share(cores, steps)
+    if cores == 100:  # It takes the GPU whatever its memory, which rounding could make too large.
+        amounts = 0, 100, 100
+    return Demand(_round(cpu, steps), _round(ram, steps), gpus, *amounts, models, not_models)
+
+
+def _share(percent: int, steps: float) -> int:
+    return percent if percent == 100 else min(99, _round(percent, 2 * steps))
+
+
+@functools.lru_cache(maxsize=4096)
+def _round(amount: int, steps: float) -> int:
+    return amount and round(2 ** (round(math.log2(amount) * steps) / steps))

@@ -1,0 +1,56 @@
+"""What the planner asks of a packing policy."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from vgpu_operator.core.columns import Mask, Numbers, Scores
+from vgpu_operator.core.node_table import NodeTable
+from vgpu_operator.core.pods import Booking, Shape
+
+
+class Rating(NamedTuple):
+    """One entry for each row that was asked about."""
+
+    costs: Scores  # Lower is better, in any unit.
+    gpus: Numbers | None = None  # The position of the GPU to take. None for the fullest that fits.
+
+
+class Policy:
+    """This one is best fit: the GPU with the least left over."""
+
+    sees_only_room = True
+    """Whether it rates nodes with the same room the same, so that one can stand for all."""
+
+    def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
+        """`usable` has, for those rows, the GPUs that can take the pod's largest container."""
+        if not shape.asks:
+            return Rating(np.zeros(len(rows)))
+        left = np.add(*shares_left(nodes, shape, rows))
+        return Rating(np.where(usable, left, 2).min(axis=0).astype(np.float64))
+
+    def saw(self, pod: Shape | Booking) -> None:
+        """A pod has arrived, or was found running."""
+
+    def placed(self) -> None:
+        pass
+
+    def catch_up(self, nodes: NodeTable) -> None:
+        """Called between attempts, so that no trial is under way."""
+
+
+class Spread(Policy):
+    """The GPU with the most left over, on the idlest node."""
+
+    def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
+        left = np.where(usable, np.add(*shares_left(nodes, shape, rows)), -1)
+        return Rating(-left.max(axis=0) - 1e-3 * nodes.idle_gpus[rows].astype(np.float64))
+
+
+def shares_left(nodes: NodeTable, shape: Shape, rows: Numbers) -> tuple[Scores, Scores]:
+    """Of each GPU's memory and compute, were the pod's largest container put there."""
+    ask, total = shape.largest_ask, nodes.total_mib[:, rows]
+    wanted = ask.memory_mib or total * ask.memory_percent // 100
+    memory: Scores = (nodes.free_mib[:, rows] - wanted) / total
+    compute: Scores = (nodes.free_cores[:, rows] - ask.cores) / 100
+    return memory, compute
