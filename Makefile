@@ -29,8 +29,11 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 benchmark: $(READY)
-	$(BIN)/python -m benchmarks.drain $(ARGS)
-	$(BIN)/python -m benchmarks.drain --queues $(ARGS)
+	$(BIN)/python -m benchmarks.drain --queues --bare $(ARGS)
+	$(BIN)/python -m benchmarks.drain --queues --rule anti-affinity $(ARGS)
+	$(BIN)/python -m benchmarks.drain --queues --rule spread $(ARGS)
+	$(BIN)/python -m benchmarks.drain --queues --nodes 5000 --bound 50000 $(ARGS)
+	$(BIN)/python -m benchmarks.steady
 	$(BIN)/python -m benchmarks.eviction
 	$(BIN)/python -m benchmarks.responsiveness
 	$(BIN)/python -m benchmarks.agent

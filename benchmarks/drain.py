@@ -6,78 +6,91 @@ import random
 import statistics
 import time
 
-import psutil
 import uvloop
-import yaml
 
-from benchmarks import rig
-from tests.support.cluster import eventually
+from benchmarks import contest, rig
+from benchmarks.contest import OURS, THEIRS
+from tests.support.cluster import eventually, in_parallel
 from vgpu_api import paths
-from vgpu_cli.local.processes import VGPU
 
-QPS = 5000
-
-
-def command_of(cluster, scheduler):
-    if scheduler == "vgpu":
-        return [*VGPU, "operator", f"--kube-qps={QPS}", f"--kube-burst={QPS}"]
-    settings = {
-        "apiVersion": "kubescheduler.config.k8s.io/v1",
-        "kind": "KubeSchedulerConfiguration",
-        "clientConnection": {"kubeconfig": str(cluster.plane.kubeconfig), "qps": QPS, "burst": QPS},
-        "leaderElection": {"leaderElect": False},
-    }
-    (file := cluster.folder / "scheduler.yaml").write_text(yaml.dump(settings))
-    return [cluster.plane.programs / "kube-scheduler", f"--config={file}", "--secure-port=0"]
+POD_RULES = ["anti-affinity", "spread"]
+PODS_IN_AN_APP = 50
 
 
-async def bind_times(kube, count, watching):
-    """Watches in protobuf: the server then shares its encoding with kube-scheduler, not with us."""
-    params = {"watch": "true", "fieldSelector": "spec.nodeName!="}
-    headers = {"Accept": "application/vnd.kubernetes.protobuf;stream=watch"}
-    times = []
-    async with (
-        kube.session() as session,
-        session.get(kube.server + paths.PODS, params=params, headers=headers) as response,
-    ):
-        watching.set()
-        while len(times) < count:
-            size = int.from_bytes(await response.content.readexactly(4))
-            await response.content.readexactly(size)
-            times.append(time.monotonic())
-    return times
-
-
-async def drain(cluster, scheduler, pods, seed, leaves):
+def workload(options, scheduler, seed, leaves):
     rng = random.Random(seed)
-    manifests = [rig.mixed_pod(rng, f"pod-{n}", scheduler) for n in range(pods)]
-    for manifest in manifests if leaves else ():
-        manifest["metadata"]["labels"]["vgpu.io/queue"] = rng.choice(leaves)
-    await cluster.submit(*manifests)
-    observer = asyncio.create_task(bind_times(cluster.kube, pods, watching := asyncio.Event()))
+    for number in range(options.pods):
+        manifest = rig.mixed_pod(rng, f"pod-{number}", scheduler)
+        app = {"app": f"app-{rng.randrange(options.pods // PODS_IN_AN_APP + 1)}"}
+        term = {"labelSelector": {"matchLabels": app}, "topologyKey": "kubernetes.io/hostname"}
+        manifest["metadata"]["labels"] |= app
+        if leaves:
+            manifest["metadata"]["labels"]["vgpu.io/queue"] = rng.choice(leaves)
+        if options.rule == "anti-affinity":
+            apart = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+            manifest["spec"]["affinity"] = {"podAntiAffinity": apart}
+        if options.rule == "spread":
+            even = term | {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+            manifest["spec"]["topologySpreadConstraints"] = [even]
+        yield manifest
+
+
+async def drain(cluster, scheduler, manifests):
+    pods = len(await cluster.submit(*manifests))
+    observer = asyncio.create_task(
+        contest.bind_times(cluster.kube, pods, watching := asyncio.Event())
+    )
     await watching.wait()
     await asyncio.sleep(2)
 
-    began = time.monotonic()
-    env = {"KUBECONFIG": str(cluster.plane.kubeconfig)}
-    cluster.processes.start(scheduler, command_of(cluster, scheduler), env)
-    first, *_, last = await observer
-    process = psutil.Process(cluster.processes.running[scheduler].pid)
+    began, process = time.monotonic(), contest.start(cluster, scheduler)
+    first, *_, last = (await observer).values()
     cpu_s, rss = sum(process.cpu_times()[:2]), process.memory_info().rss
     events_by_then = await count_events(cluster)
 
-    if scheduler == "vgpu":
+    if scheduler == OURS:
         await eventually(lambda: has_events(cluster, pods), within=120)
     print(
-        f"{scheduler:18} {(pods - 1) / (last - first):5.0f} binds/s   start to last bind "
-        f"{last - began:4.1f} s   CPU {cpu_s / pods * 1000:.2f} ms/pod   {rss / 2**20:.0f} MiB   "
+        f"{scheduler:18} {(pods - 1) / (last - first):5.0f} binds/s   first bind after "
+        f"{first - began:4.1f} s, last after {last - began:4.1f} s   "
+        f"CPU {cpu_s / pods * 1000:.2f} ms/pod   {rss / 2**20:.0f} MiB   "
         f"events by then {events_by_then}",
         flush=True,
     )
     await cluster.processes.stop(scheduler)
-    for path in paths.pods("default"), paths.events("default"):
-        await cluster.kube.request("DELETE", path, {"gracePeriodSeconds": 0}, timeout_s=120)
+    await contest.clear(cluster)
     return (pods - 1) / (last - first), last - began
+
+
+async def bare_loop(cluster, manifests, nodes):
+    """Bindings with no decision behind them and nobody watching: the API server's own limit."""
+    names = [each["metadata"]["name"] for each in await cluster.submit(*manifests)]
+    began = time.monotonic()
+    await in_parallel(
+        cluster.kube.post(
+            f"{paths.pod('default', name)}/binding",
+            {"metadata": {"name": name}, "target": {"name": f"node-{number % nodes}"}},
+        )
+        for number, name in enumerate(names)
+    )
+    print(f"{'bare Binding loop':18} {len(names) / (time.monotonic() - began):5.0f} binds/s")
+
+
+async def fill(cluster, pods, seed):
+    """Our operator binds these, so that they have slices."""
+    rng = random.Random(seed)
+    for start in range(0, pods, 1000):
+        numbers = range(start, min(pods, start + 1000))
+        await cluster.submit(*(rig.mixed_pod(rng, f"old-{n}", timed=False) for n in numbers))
+    operator = await cluster.start_operator(f"--kube-qps={contest.QPS}")
+
+    async def all_bound():
+        await asyncio.sleep(2)
+        return operator.log.count("bound default/") >= pods
+
+    await eventually(all_bound, within=600)
+    await operator.stop()
+    await contest.clear(cluster)
 
 
 async def count_events(cluster):
@@ -101,15 +114,20 @@ async def main(options):
                 "metadata": {"name": name},
             }
             await cluster.create(paths.VGPUQUEUES, body | {"spec": spec})
+        if options.bound:
+            await fill(cluster, options.bound, -options.seed)
         for turn in range(options.rounds):
-            order = ["default-scheduler", "vgpu"][:: -1 if turn % 2 else 1]
             results = {
-                name: await drain(cluster, name, options.pods, options.seed + turn, leaves)
-                for name in order
+                name: await drain(
+                    cluster, name, workload(options, name, options.seed + turn, leaves)
+                )
+                for name in [THEIRS, OURS][:: -1 if turn % 2 else 1]
             }
-            (ours, ours_s), (theirs, theirs_s) = results["vgpu"], results["default-scheduler"]
+            (ours, ours_s), (theirs, theirs_s) = results[OURS], results[THEIRS]
             speed.append(ours / theirs)
             whole.append(theirs_s / ours_s)
+        if options.bare:
+            await bare_loop(cluster, workload(options, OURS, options.seed, leaves), options.nodes)
     for title, ratios in ("first bind to last", speed), ("start to last bind", whole):
         each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
         print(f"vgpu / kube-scheduler, {title}: median {statistics.median(ratios):.2f} ({each})")
@@ -120,4 +138,7 @@ if __name__ == "__main__":
     for flag, default in ("--nodes", 1000), ("--pods", 5000), ("--rounds", 3), ("--seed", 1):
         parser.add_argument(flag, type=int, default=default)
     parser.add_argument("--queues", action="store_true", help="spread the pods over 100 queues")
+    parser.add_argument("--rule", choices=POD_RULES, help="put this on every pod")
+    parser.add_argument("--bound", type=int, default=0, help="pods that are there beforehand")
+    parser.add_argument("--bare", action="store_true", help="also time a bare loop of Bindings")
     uvloop.run(main(parser.parse_args()))

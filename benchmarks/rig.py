@@ -34,7 +34,7 @@ async def cluster_with(nodes):
         shutil.rmtree(folder)
 
 
-def mixed_pod(rng, name, scheduler="vgpu"):
+def mixed_pod(rng, name, scheduler="vgpu", *, timed=True):
     """Nearly every size is different, so that nothing is gained from pods being alike."""
     limits = rng.choices(
         [
@@ -46,7 +46,8 @@ def mixed_pod(rng, name, scheduler="vgpu"):
         weights=[40, 35, 10, 15],
     )[0]
     host = {"cpu": rng.choice([1, 2, 4]), "ram": f"{rng.choice([2, 8, 16])}Gi"}
-    return builders.pod(name, spec={"schedulerName": scheduler}, **host, **limits)
+    labels = {"timed": "yes"} if timed else {}
+    return builders.pod(name, labels=labels, spec={"schedulerName": scheduler}, **host, **limits)
 
 
 def queues(nodes):

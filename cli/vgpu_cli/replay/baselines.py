@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from vgpu_cli.replay.traces import MILLI
-from vgpu_operator.core.columns import Mask, Numbers, Scores
+from vgpu_operator.core.columns import Floats, Mask, Numbers, Scores
 from vgpu_operator.core.filters import gpus
 from vgpu_operator.core.node_table import NodeTable
-from vgpu_operator.core.packing.forecast import Floats, weighted
+from vgpu_operator.core.packing.forecast import weighted
 from vgpu_operator.core.packing.policy import Policy, Rating
 from vgpu_operator.core.pods import Pod, Shape
 

@@ -24,7 +24,8 @@ from vgpu_operator.core.holds import Hold
 log = logging.getLogger(__name__)
 
 # Planning gives the event loop a turn this often, for the Lease, the probes and the webhook.
-_SLICE_S = 0.002
+# Planning and sending in turns of this length is cheaper than pod by pod: caches stay warm.
+_SLICE_S = 0.015
 _LONGEST_SLEEP_S = 3600
 
 
@@ -99,6 +100,8 @@ class Candidate:
         while True:
             if binder.room.locked():
                 idle.clear()
+                await asyncio.sleep(_SLICE_S)
+                yield_at = time.monotonic() + _SLICE_S
             await binder.room.acquire()
             changed.clear()
             decision = planner.step(time.monotonic())

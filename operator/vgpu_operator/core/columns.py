@@ -10,6 +10,7 @@ from vgpu_api.selectors import Requirement
 
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.int64]
+Floats = NDArray[np.float32]
 Scores = NDArray[np.float64]
 
 V = TypeVar("V", bound=Hashable)

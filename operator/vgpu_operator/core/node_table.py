@@ -8,7 +8,7 @@ import numpy as np
 from vgpu_api.objects import Taint
 from vgpu_api.selectors import NodeSelector, NodeTerm, Requirements
 from vgpu_operator.core import columns
-from vgpu_operator.core.columns import Column, LabelColumn, Mask, Numbers
+from vgpu_operator.core.columns import Column, Floats, LabelColumn, Mask, Numbers
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.nodes import Gpu, Node
 
@@ -78,6 +78,11 @@ class NodeTable:
             if resource == "pods" or column.any():
                 self._free[resource] = column
         return column
+
+    def room_of(self, rows: Numbers) -> tuple[Floats, Floats, Floats]:
+        """Total memory, free memory and free compute. `take` is quicker than an index."""
+        total, free, _, cores, _ = self._gpus.take(rows, axis=2)
+        return total, free, cores
 
     def memo(self, key: Hashable, compute: Callable[[], T]) -> T:
         """For answers that depend on Nodes and VGPUNodes, but not on bookings."""

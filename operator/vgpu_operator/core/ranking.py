@@ -10,7 +10,7 @@ from vgpu_operator.core.columns import Mask, Numbers, Scores
 from vgpu_operator.core.filters import affinity, gpus, node_rules, spread
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
-from vgpu_operator.core.packing.policy import Spread
+from vgpu_operator.core.packing.policy import Policy, Spread
 from vgpu_operator.core.pods import Shape
 
 PREFERENCES = (node_rules.prefer, affinity.prefer, spread.prefer)
@@ -35,13 +35,22 @@ class Ranking:
     def __init__(self, ledger: Ledger, shape: Shape, candidates: Mask) -> None:
         nodes = ledger.nodes
         self._rows = rows = np.flatnonzero(candidates)
-        self._gpus, self._costs = _packing(ledger, shape, rows)
+        self._costs = costs = np.zeros(len(rows))
         for prefer in PREFERENCES:
             for weight, scores in prefer(ledger, shape):
                 if span := np.ptp(scores := scores[rows]):
-                    self._costs -= (scores - scores.max()) * (weight * _COST_OF_PREFERENCES / span)
+                    costs -= (scores - scores.max()) * (weight * _COST_OF_PREFERENCES / span)
         if shape.asks:
-            self._costs += _cost_of_gpus(nodes, shape)[rows]
+            costs += _cost_of_gpus(nodes, shape)[rows]
+        policy = _SPREAD if shape.spreads_gpus and shape.asks else ledger.policy
+        rated = np.flatnonzero(costs < costs.min() + 1)
+        if policy.sees_only_room and not (nodes.any_hot or shape.gpu_rules.names_gpus):
+            rated = rated[_unlike(nodes.state[rows[rated]], policy.most_nodes)]
+        # Packing adds up to 1, and then ties go to the node with the least idle GPU.
+        packing = np.full(len(rows), 1.1)
+        self._gpus = np.full(len(rows), -1)
+        packing[rated], self._gpus[rated] = _packing(nodes, policy, shape, rows[rated])
+        costs += packing + nodes.idle_gpus[rows] * np.float64(1e-8)
 
     def __iter__(self) -> Iterator[Candidate]:
         """The cheapest first."""
@@ -49,29 +58,32 @@ class Ranking:
         yield from map(self._at, self._costs.argsort(kind="stable")[1:].tolist())
 
     def _at(self, index: int) -> Candidate:
-        gpu = None if self._gpus is None else int(self._gpus[index])
-        return Candidate(int(self._rows[index]), float(self._costs[index]), gpu)
+        gpu = int(self._gpus[index])
+        return Candidate(
+            int(self._rows[index]), float(self._costs[index]), None if gpu < 0 else gpu
+        )
 
 
-def _packing(ledger: Ledger, shape: Shape, rows: Numbers) -> tuple[Numbers | None, Scores]:
-    """The policy's costs, from 0 to 1. Ties go to the node with least idle GPU."""
-    nodes = ledger.nodes
-    policy = _SPREAD if shape.spreads_gpus and shape.asks else ledger.policy
-    asked = rows
-    alike: Numbers | slice = slice(None)
-    if policy.sees_only_room and not (nodes.any_hot or shape.gpu_rules.names_gpus):
-        _, firsts, alike = np.unique(nodes.state[rows], return_index=True, return_inverse=True)
-        asked = rows[firsts]
-    usable = np.zeros((nodes.width, len(asked)), np.bool_)
+def _unlike(states: Numbers, most: int) -> Numbers:
+    """One position for each different state, or an even sample of those."""
+    unlike_the_last = np.flatnonzero(np.concatenate([[True], states[1:] != states[:-1]]))
+    firsts = unlike_the_last[np.sort(np.unique(states[unlike_the_last], return_index=True)[1])]
+    return firsts[:: -(-len(firsts) // most)]
+
+
+def _packing(
+    nodes: NodeTable, policy: Policy, shape: Shape, rows: Numbers
+) -> tuple[Scores, Numbers | int]:
+    """The policy's costs, from 0 to 1, and its choice of GPU."""
+    usable = np.zeros((nodes.width, len(rows)), np.bool_)
     if shape.asks:
-        usable = gpus.admitting(nodes, shape, shape.largest_ask, asked)
+        usable = gpus.admitting(nodes, shape, shape.largest_ask, rows)
         if nodes.any_hot:
-            cool = usable & ~nodes.hot[:, asked]
+            cool = usable & ~nodes.hot[:, rows]
             usable = np.where(gpus.enough(cool, shape.largest_ask.gpus), cool, usable)
-    costs, chosen = policy.rate(nodes, shape, asked, usable)
+    costs, chosen = policy.rate(nodes, shape, rows, usable)
     costs = costs - costs.min()
-    scaled = (costs / (costs.max() or 1)).round(6) + nodes.idle_gpus[asked] * np.float64(1e-8)
-    return None if chosen is None else chosen[alike], scaled[alike]
+    return (costs / (costs.max() or 1)).round(6), -1 if chosen is None else chosen
 
 
 def _cost_of_gpus(nodes: NodeTable, shape: Shape) -> Scores:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vgpu_api.asks import Ask
-from vgpu_operator.core.columns import Mask, Numbers
+from vgpu_operator.core.columns import Floats, Mask, Numbers
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.pods import ANY_GPU, Shape
@@ -70,8 +69,8 @@ def admitting(nodes: NodeTable, shape: Shape, ask: Ask, rows: Numbers | slice = 
     return mask
 
 
-def memory_of(nodes: NodeTable, ask: Ask) -> int | NDArray[np.float32]:
-    def share() -> NDArray[np.float32]:
+def memory_of(nodes: NodeTable, ask: Ask) -> int | Floats:
+    def share() -> Floats:
         mib = nodes.total_mib.astype(np.int64) * ask.memory_percent // 100
         return np.maximum(mib, 1).astype(np.float32)
 

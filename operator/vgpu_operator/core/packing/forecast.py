@@ -7,14 +7,12 @@ import functools
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from vgpu_operator.core.columns import Numbers
+from vgpu_operator.core.columns import Floats, Numbers, Scores
 from vgpu_operator.core.nodes import Gpu
 from vgpu_operator.core.packing.mix import Demand
 from vgpu_operator.core.pods import GpuRules
-
-Floats = NDArray[np.float32]
 
 WHOLE = 100
 _OFFERS = 30
@@ -43,39 +41,51 @@ class Forecast:
         self.kinds = kinds
         self._singles = sum(demand.gpus == 1 for demand in demands)
         self._odds = np.array([shares[demand] for demand in demands], np.float32)
-        self._count = np.array([demand.gpus for demand in demands], np.float32)
-        self._per_cpu = 1 / np.array([demand.cpu or 1e-3 for demand in demands], np.float32)
-        self._per_ram = 1 / np.array([demand.ram or 1e-3 for demand in demands], np.float32)
+        count, cpu, ram = np.array([(d.gpus, d.cpu, d.ram) for d in demands], np.float32).T
+        self._count = count[self._singles :, None, None]
+        self._per_cpu, self._per_ram = 1 / np.maximum([cpu, ram], 1e-3)[:, :, None, None]
         by_size = {
             kind.size_mib: np.array([_share(d, kind.size_mib) for d in demands]) for kind in kinds
         }
         worths = {size: _worth_of_space(share, self._odds) for size, share in by_size.items()}
-        self.worth = np.array([worths[kind.size_mib] for kind in kinds], np.float32)
+        self._worth = np.array([worths[kind.size_mib] for kind in kinds], np.float32)
         """By kind and free percent."""
         allowed = [[_allows(demand.rules, kind.model) for demand in demands] for kind in kinds]
         share = np.array([by_size[kind.size_mib] for kind in kinds])
-        self._work = (share * self._count * allowed * (share <= WHOLE)).astype(np.float32)
-        """By kind and demand, what one such pod would take. Zero where it cannot run."""
+        self._work = (share * count * allowed * (share <= WHOLE)).T.astype(np.float32, order="C")
+        """By demand and kind, what one such pod would take. Zero where it cannot run."""
         self._weights = self._odds
+
+    def worth_of(self, kind: Numbers, free_percent: Numbers) -> Floats:
+        return self._worth.take(kind * (WHOLE + 1) + free_percent)
 
     def weigh(self, cluster: States) -> None:
         """The less room a demand has left in the cluster, the more that room counts."""
-        room = self._room(cluster).sum(axis=0) + self._work.max(axis=0)
+        kind, *amounts = cluster
+        room = self._room(kind, np.array(amounts)[:, None])[:, 0].sum(axis=1)
+        room += self._work.max(axis=1)
         self._weights = self._odds * (cluster.worth.sum() + WHOLE) / np.maximum(room, 1)
 
-    def value(self, states: States) -> Floats:
-        value: Floats = states.worth + weighted(self._room(states), self._weights)
-        return value
+    def drops(
+        self, before: States, cpu: int, ram: int, worth: ArrayLike, empty_gpus: ArrayLike
+    ) -> Scores:
+        """By option and node, how far the node's value falls if it loses these amounts."""
+        kind, *amounts = before
+        options = len(worth) if isinstance(worth, np.ndarray) and worth.ndim == 2 else 1
+        states = np.array(amounts)[:, None].repeat(1 + options, axis=1)
+        for amount, loss in zip(states[:, 1:], (worth, empty_gpus, cpu, ram), strict=True):
+            amount -= loss
+        value = states[0] + np.einsum("d,don->on", self._weights, self._room(kind, states))
+        return np.asarray(value[0] - value[1:], np.float64)
 
-    def _room(self, states: States) -> Floats:
-        """By node and demand."""
-        pods = np.minimum(states.cpu[:, None] * self._per_cpu, states.ram[:, None] * self._per_ram)
-        several = slice(self._singles, None)
-        by_gpus = states.empty_gpus[:, None] / self._count[several]
-        pods[:, several] = np.floor(np.minimum(pods[:, several], by_gpus) + 1e-4)
-        room: Floats = pods * self._work[states.kind]
-        singles = room[:, : self._singles]
-        np.minimum(singles, states.worth[:, None], out=singles)
+    def _room(self, kind: Numbers, states: Floats) -> Floats:
+        """By demand, option and node."""
+        worth, empty_gpus, cpu, ram = states
+        room: Floats = np.minimum(self._per_cpu * cpu, self._per_ram * ram)
+        singles, several = room[: self._singles], room[self._singles :]
+        np.floor(np.minimum(several, empty_gpus / self._count) + 1e-4, out=several)
+        room *= self._work.take(kind, axis=1)[:, None]
+        np.minimum(singles, worth, out=singles)
         return room
 
 

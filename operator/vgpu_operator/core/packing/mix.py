@@ -8,7 +8,8 @@ from typing import NamedTuple
 from vgpu_operator.core.pods import Booking, GpuRules, Shape
 
 # Each one kept apart slows every placement. Pods that pin models compete for less, so need more.
-_MOST_DEMANDS = 160
+_MOST_EXACT = 160
+_MOST_ROUNDED = 48
 _MOST_WITH_MODELS = 512
 _HALF_LIFE = 10_000  # In pods.
 # Where requests are too varied to keep apart, they are rounded to this many steps a doubling.
@@ -72,8 +73,10 @@ class Mix:
         """As finely as the number of different requests allows. Rare ones are kept."""
         coarsest = self._counts[-1]
         pinned = any(demand.models or demand.not_models for demand in coarsest)
-        most = _MOST_WITH_MODELS if pinned else _MOST_DEMANDS
-        counts = next((each for each in self._counts if len(each) <= most), coarsest)
+        most = _MOST_WITH_MODELS if pinned else _MOST_EXACT
+        if len(counts := self._counts[0]) > most:
+            most = _MOST_WITH_MODELS if pinned else _MOST_ROUNDED
+            counts = next((each for each in self._counts if len(each) <= most), coarsest)
         kept = sorted(counts, key=lambda demand: (-counts[demand], demand))[:most]
         total = sum(counts[demand] for demand in kept)
         return {demand: counts[demand] / total for demand in kept}

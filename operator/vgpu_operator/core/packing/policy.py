@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vgpu_operator.core.columns import Mask, Numbers, Scores
+from vgpu_operator.core.columns import Floats, Mask, Numbers, Scores
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.pods import Booking, Shape
 
@@ -21,6 +21,8 @@ class Policy:
 
     sees_only_room = True
     """Whether it rates nodes with the same room the same, so that one can stand for all."""
+    most_nodes = 2**62
+    """Where more different nodes than this fit, it rates a sample of them."""
 
     def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
         """`usable` has, for those rows, the GPUs that can take the pod's largest container."""
@@ -47,10 +49,10 @@ class Spread(Policy):
         return Rating(-left.max(axis=0) - 1e-3 * nodes.idle_gpus[rows].astype(np.float64))
 
 
-def shares_left(nodes: NodeTable, shape: Shape, rows: Numbers) -> tuple[Scores, Scores]:
+def shares_left(nodes: NodeTable, shape: Shape, rows: Numbers) -> tuple[Floats, Floats]:
     """Of each GPU's memory and compute, were the pod's largest container put there."""
-    ask, total = shape.largest_ask, nodes.total_mib[:, rows]
+    ask, (total, free_mib, free_cores) = shape.largest_ask, nodes.room_of(rows)
     wanted = ask.memory_mib or total * ask.memory_percent // 100
-    memory: Scores = (nodes.free_mib[:, rows] - wanted) / total
-    compute: Scores = (nodes.free_cores[:, rows] - ask.cores) / 100
+    memory: Floats = (free_mib - wanted) / total
+    compute: Floats = (free_cores - ask.cores) / np.float32(100)
     return memory, compute

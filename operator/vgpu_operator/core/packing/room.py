@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from vgpu_operator.core.columns import Column, Mask, Numbers, Scores
+from vgpu_operator.core.columns import Column, Floats, Mask, Numbers, Scores
+from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.packing import mix
-from vgpu_operator.core.packing.forecast import WHOLE, Floats, Forecast, Kind, States
+from vgpu_operator.core.packing.forecast import WHOLE, Forecast, Kind, States
 from vgpu_operator.core.packing.policy import Policy, Rating, shares_left
 from vgpu_operator.core.pods import Booking, Shape
 
@@ -14,6 +15,8 @@ _NO_GPUS = Kind("", 1)
 
 
 class Room(Policy):
+    most_nodes = 96
+
     def __init__(self) -> None:
         self._mix = mix.Mix()
         self._forecast: Forecast | None = None
@@ -45,67 +48,47 @@ class Room(Policy):
         forecast = self._forecast
         if forecast is None or len(forecast.kinds) != len(_kinds(nodes).code_of):
             return super().rate(nodes, shape, rows, usable)
-        before, free = _states(forecast, nodes, rows)
+        before, free, worth = _states(forecast, nodes, rows)
         taken = dict(shape.footprint.resources)
-        after = before._replace(
-            cpu=before.cpu - taken.get("cpu", 0), ram=before.ram - taken.get("memory", 0)
-        )
-        value = forecast.value(before)
+        host = taken.get("cpu", 0), taken.get("memory", 0)
         if not shape.asks:
-            return Rating(np.subtract(value, forecast.value(after), dtype=np.float64))
-
-        def drop(lost_worth: Floats, lost_empty: Mask | Numbers) -> Scores:
-            left = after._replace(
-                worth=before.worth - lost_worth,
-                empty_gpus=before.empty_gpus - lost_empty.astype(np.float32),
-            )
-            return np.subtract(value, forecast.value(left), dtype=np.float64)
-
-        worth, columns = forecast.worth, np.arange(len(rows))
-        lost = (
-            worth[before.kind, free]
-            - worth[before.kind, _percent(*shares_left(nodes, shape, rows))]
-        )
+            return Rating(forecast.drops(before, *host, 0, 0)[0])
+        lost = worth - forecast.worth_of(before.kind, _percent(*shares_left(nodes, shape, rows)))
         order = np.where(usable, lost + free * 1e-4, np.inf)  # Among equals, the fullest GPU.
-        empty = free == WHOLE
+        empty, columns = free == WHOLE, np.arange(len(rows))
         if (count := shape.largest_ask.gpus) > 1:
             chosen = order.argsort(axis=0)[:count], columns
-            return Rating(drop(lost[chosen].sum(axis=0), empty[chosen].sum(axis=0)))
+            losses = lost[chosen].sum(axis=0), empty[chosen].sum(axis=0)
+            return Rating(forecast.drops(before, *host, *losses)[0])
         # Only two GPUs can be best: the one that loses least, and the same among those in use.
-        first = order.argmin(axis=0)
-        costs = drop(lost[first, columns], empty[first, columns])
-        second = np.where(empty, np.inf, order).argmin(axis=0)
-        differs = usable[second, columns] & empty[first, columns] & ~empty[second, columns]
-        if differs.any():
-            others = np.where(differs, drop(lost[second, columns], empty[second, columns]), np.inf)
-            return Rating(np.minimum(costs, others), np.where(others <= costs, second, first))
-        return Rating(costs, first)
+        first, shared = order.argmin(axis=0), usable & ~empty
+        second = np.where(shared.any(axis=0), np.where(shared, order, np.inf).argmin(axis=0), first)
+        chosen = (first if (first == second).all() else np.array([first, second])), columns
+        costs = forecast.drops(before, *host, lost[chosen], empty[chosen])
+        return Rating(costs.min(axis=0), np.where(costs[-1] <= costs[0], second, first))
 
 
 def _kinds(nodes: NodeTable) -> Column[Kind]:
-    def kinds() -> Column[Kind]:
-        firsts = (host.gpus[:1] for host in nodes.hosts)
-        return Column(
-            Kind(gpus[0].model, gpus[0].size_mib or 1) if gpus else _NO_GPUS for gpus in firsts
-        )
-
-    return nodes.memo("node kinds", kinds)
+    return nodes.memo("node kinds", lambda: Column(map(_kind_of, nodes.hosts)))
 
 
-def _states(forecast: Forecast, nodes: NodeTable, rows: Numbers) -> tuple[States, Numbers]:
-    """With the free percent of each GPU."""
-    free = _percent(
-        nodes.free_mib[:, rows] / nodes.total_mib[:, rows], nodes.free_cores[:, rows] / 100
-    )
-    kind = _kinds(nodes).codes[rows]
+def _kind_of(host: Host) -> Kind:
+    return Kind(host.gpus[0].model, host.gpus[0].size_mib or 1) if host.gpus else _NO_GPUS
+
+
+def _states(forecast: Forecast, nodes: NodeTable, rows: Numbers) -> tuple[States, Numbers, Floats]:
+    """With the free percent of each GPU, and what that is worth."""
+    total, free_mib, free_cores = nodes.room_of(rows)
+    free, kind = _percent(free_mib / total, free_cores / 100), _kinds(nodes).codes[rows]
+    worth = forecast.worth_of(kind, free)
     states = States(
         kind=kind,
-        worth=forecast.worth[kind, free].sum(axis=0),
+        worth=worth.sum(axis=0),
         empty_gpus=(free == WHOLE).sum(axis=0, dtype=np.float32),
         cpu=nodes.free("cpu")[rows].astype(np.float32),
         ram=nodes.free("memory")[rows].astype(np.float32),
     )
-    return states, free
+    return states, free, worth
 
 
 def _percent(memory: Scores | Floats, compute: Scores | Floats) -> Numbers:

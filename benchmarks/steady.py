@@ -1,0 +1,60 @@
+"""Creation to binding, while pods come and go at a steady rate, beside the real kube-scheduler."""
+
+import argparse
+import asyncio
+import random
+import statistics
+import time
+
+import uvloop
+
+from benchmarks import contest, rig
+
+WARM_UP_S = 5
+LIFETIME_S = 10
+
+
+async def stream(cluster, scheduler, options):
+    rng, count = random.Random(options.seed), options.rate * (WARM_UP_S + options.seconds)
+    process = contest.start(cluster, scheduler)
+    await asyncio.sleep(5)
+    observer = asyncio.create_task(
+        contest.bind_times(cluster.kube, count, watching := asyncio.Event())
+    )
+    await watching.wait()
+    created, began, cpu_before = {}, time.monotonic(), sum(process.cpu_times()[:2])
+
+    async def live(number):
+        manifest = rig.mixed_pod(rng, f"pod-{number}", scheduler)
+        created[number] = time.monotonic()
+        await cluster.submit(manifest)
+        if number + LIFETIME_S * options.rate < count:
+            await asyncio.sleep(LIFETIME_S)
+            await cluster.delete_pod(f"pod-{number}")
+
+    async with asyncio.TaskGroup() as lives:
+        for number in range(count):
+            await asyncio.sleep(began + number / options.rate - time.monotonic())
+            lives.create_task(live(number))
+    bound, cpu_s = await observer, sum(process.cpu_times()[:2]) - cpu_before
+    waits = [1000 * (bound[n] - created[n]) for n in range(options.rate * WARM_UP_S, count)]
+    print(
+        f"{scheduler:18} median {statistics.median(waits):.1f} ms   99th percentile "
+        f"{statistics.quantiles(waits, n=100)[-1]:.1f} ms   CPU {cpu_s / count * 1000:.2f} ms/pod",
+        flush=True,
+    )
+    await cluster.processes.stop(scheduler)
+    await contest.clear(cluster)
+
+
+async def main(options):
+    async with rig.cluster_with(options.nodes) as cluster:
+        for scheduler in contest.THEIRS, contest.OURS:
+            await stream(cluster, scheduler, options)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for flag, default in ("--nodes", 1000), ("--rate", 100), ("--seconds", 20), ("--seed", 1):
+        parser.add_argument(flag, type=int, default=default)
+    uvloop.run(main(parser.parse_args()))
