@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 from typing import Any
 
 from vgpu_api import paths
@@ -12,6 +13,7 @@ from vgpu_operator.cluster.outbox import Lane, Outbox
 from vgpu_operator.core.hosts import Host
 
 _EVERY_S = 1
+_PACE_S = 0.05
 
 
 class UsageReports:
@@ -20,12 +22,17 @@ class UsageReports:
         self._outbox = outbox
 
     async def run(self) -> None:
+        """While pods come and go, one node at a time: a burst of writes would hold up binds."""
         touched = self._intake.planner.ledger.touched
+        due: dict[str, None] = {}
         while True:
-            for name in touched:
-                self._outbox.put(Lane.USAGE, name, functools.partial(self._write, name))
+            busy = bool(touched)
+            due |= dict.fromkeys(touched)
             touched.clear()
-            await asyncio.sleep(_EVERY_S)
+            for name in list(itertools.islice(due, 1 if busy else None)):
+                del due[name]
+                self._outbox.put(Lane.USAGE, name, functools.partial(self._write, name))
+            await asyncio.sleep(_PACE_S if due else _EVERY_S)
 
     async def _write(self, name: str) -> None:
         if self._news(name):
