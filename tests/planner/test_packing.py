@@ -1,0 +1,57 @@
+"""The default policy, with requests that no trace has."""
+
+import copy
+import random
+
+from tests.support.builders import pod
+from tests.support.planning import Plan
+from vgpu_operator.core.packing.policy import Policy
+from vgpu_operator.core.packing.room import Room
+
+SIZES = {"small": 24_000, "large": 80_000}
+
+
+def mixed_cluster(policy):
+    plan = Plan()
+    plan.ledger.policy = policy
+    for number in range(30):
+        plan.add_node(f"n{number}", *[SIZES["large" if number % 2 else "small"]] * 4)
+    return plan
+
+
+def requests(seed):
+    """Memory and compute differ, and nearly every size is new."""
+    rng = random.Random(seed)
+    for number in range(260):
+        limits = rng.choice(
+            [
+                {"memory": rng.randint(2000, 22_000), "cores": rng.randint(5, 50)},
+                {"memory": rng.randint(25_000, 70_000), "cores": rng.randint(5, 50)},
+                {"memory": rng.randint(2000, 22_000), "cores": rng.randint(5, 50)},
+                {"gpu": 1},
+            ]
+        )
+        yield pod(f"p{number}", cpu=rng.choice([1, 4, 12]), **limits)
+
+
+def refusals(policy, seed):
+    plan = mixed_cluster(policy)
+    return sum(plan.place(manifest) is None for manifest in requests(seed))
+
+
+def test_it_refuses_fewer_pods_than_best_fit_on_mixed_models():
+    for seed in range(3):
+        assert refusals(Room(), seed) < refusals(Policy(), seed)
+
+
+def test_after_a_restart_it_knows_the_mix_from_the_bound_pods():
+    before, after = Plan(), Plan()
+    before.add_node("full", *[10_000] * 20)
+    after.add_node("full", *[10_000] * 20)
+    for number in range(20):
+        before.place(pod(f"p{number}", memory=7000))
+        after.observe(copy.deepcopy(before.manifests[f"p{number}"]))
+    after.add_node("tight", 10_000)
+    after.add_node("wide", 12_000)
+    # Best fit would take the tight GPU, and leave no room there for another 7,000 MiB.
+    assert after.place(pod("next", memory=4000)).node == "wide"
