@@ -15,7 +15,7 @@ _NO_GPUS = Kind("", 1)
 
 
 class Room(Policy):
-    most_nodes = 96
+    most_nodes = 160
 
     def __init__(self) -> None:
         self._mix = mix.Mix()
