@@ -29,9 +29,9 @@ async def test_rows_13_and_15_a_pod_over_its_slice_is_reported_and_far_over_is_e
 ):
     await node.set_profile(evictAfterSeconds=1)
     await node.start_as_if_real("RTX-4090")
-    await cluster.start_operator()
     for pid, (name, mib) in enumerate([("far", 300), ("near", 4096), ("good", 1000)], 1):
         node.add_process(pid, await node.run(pod(name, memory=mib), main=[(0, mib)]))
+    await cluster.start_operator()  # Only now, or it might bind them first.
     node.simulate(running((1, 2000), (2, 5000), (3, 1000, 25)))
 
     assert "uses 2000 MiB" in await cluster.event("far", "SliceExceeded")
