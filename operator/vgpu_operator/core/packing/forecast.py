@@ -44,9 +44,8 @@ class Forecast:
         count, cpu, ram = np.array([(d.gpus, d.cpu, d.ram) for d in demands], np.float32).T
         self._count = count[self._singles :, None, None]
         self._per_cpu, self._per_ram = 1 / np.maximum([cpu, ram], 1e-3)[:, :, None, None]
-        by_size = {
-            kind.size_mib: np.array([_share(d, kind.size_mib) for d in demands]) for kind in kinds
-        }
+        sizes = {kind.size_mib for kind in kinds}
+        by_size = {size: np.array([_share(d, size) for d in demands]) for size in sizes}
         worths = {size: _worth_of_space(share, self._odds) for size, share in by_size.items()}
         self._worth = np.array([worths[kind.size_mib] for kind in kinds], np.float32)
         """By kind and free percent."""

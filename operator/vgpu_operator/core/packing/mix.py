@@ -31,10 +31,14 @@ class Demand(NamedTuple):
         return GpuRules(models=self.models, not_models=self.not_models)
 
 
+def cpu_and_ram(pod: Shape | Booking) -> tuple[int, int]:
+    resources = dict(pod.footprint.resources)
+    return resources.get("cpu", 0), resources.get("memory", 0)
+
+
 def demand_of(pod: Shape | Booking) -> Demand | None:
     """None for a pod without GPUs."""
-    resources = dict(pod.footprint.resources)
-    host = resources.get("cpu", 0), resources.get("memory", 0)
+    host = cpu_and_ram(pod)
     if isinstance(pod, Booking):
         load = max(pod.loads.values(), default=None)
         if load and load.cores == 100:

@@ -49,8 +49,7 @@ class Room(Policy):
         if forecast is None or len(forecast.kinds) != len(_kinds(nodes).code_of):
             return super().rate(nodes, shape, rows, usable)
         before, free, worth = _states(forecast, nodes, rows)
-        taken = dict(shape.footprint.resources)
-        host = taken.get("cpu", 0), taken.get("memory", 0)
+        host = mix.cpu_and_ram(shape)
         if not shape.asks:
             return Rating(forecast.drops(before, *host, 0, 0)[0])
         lost = worth - forecast.worth_of(before.kind, _percent(*shares_left(nodes, shape, rows)))
