@@ -50,6 +50,12 @@ async def test_missing_features_are_no_fault_and_only_supported_events_are_asked
     await node.until_health(True, True, False)
 
 
+async def test_an_old_driver_that_refuses_the_whole_call_for_an_unknown_field_is_no_fault(node):
+    refusing = t4(errors={"nvmlDeviceGetFieldValues": "INVALID_ARGUMENT"})
+    status = await node.start(refusing, driver="535.1")
+    assert status["gpus"][0]["healthy"]
+
+
 async def test_row_6_a_fatal_xid_lasts_until_a_reset(cluster, node):
     await node.start(t4(), t4(), flags=QUICK)
     await node.run(pod("victim", memory=1000), main=[(1, 1000)])

@@ -40,8 +40,9 @@ def read(library: Library, handle: Handle) -> Reading:
 
 def _recovery_action(library: Library, handle: Handle) -> int | None:
     wanted = [api.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
-    fields = nvml.optional(library.nvmlDeviceGetFieldValues, handle, wanted)
-    if fields is None or fields[0].nvmlReturn != api.NVML_SUCCESS:  # Before driver 565.
+    # A driver before 565 does not know the field, and however it says so is no fault of the GPU.
+    fields = nvml.attempt(library.nvmlDeviceGetFieldValues, handle, wanted)
+    if fields is None or fields[0].nvmlReturn != api.NVML_SUCCESS:
         return None
     return int(fields[0].value.uiVal)
 
