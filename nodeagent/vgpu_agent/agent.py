@@ -230,5 +230,5 @@ class Agent:
         return response
 
     def _before_start(self, grants: list[Grant]) -> None:
-        self._preload.prepare(*grants)
+        self._preload.prepare(*grants, starting=True)
         self._driver_limits.before_start(grants)

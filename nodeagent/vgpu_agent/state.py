@@ -60,12 +60,12 @@ class StateFile(Generic[T]):
             self.save(self._unsaved)
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
     """Whoever has the old file open or mounted keeps it."""
     draft = path.with_name(f".{path.name}.draft")
     with draft.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    draft.chmod(0o644)
+    draft.chmod(mode)
     draft.replace(path)

@@ -10,6 +10,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from vgpu_agent import state
+from vgpu_agent.enforcement import shared_region
 from vgpu_agent.kubelet.grants import Grant
 from vgpu_protos import deviceplugin_pb2 as pb
 
@@ -17,6 +18,7 @@ log = logging.getLogger(__name__)
 
 _LIBRARY_IN_CONTAINER = "/usr/local/vgpu/libvgpu.so"
 _CACHE_IN_CONTAINER = "/usr/local/vgpu/cache"
+_REGION_IN_CONTAINER = "/tmp/cudevshr.cache"  # Where the library looks if no variable tells it.
 _ELF = b"\x7fELF"
 
 
@@ -33,6 +35,7 @@ class Preload:
         self._lock = state_dir / "vgpulock"
         self._list = state_dir / "ld.so.preload"
         self._stamp: tuple[int, int] | None = None
+        self._seedable: dict[str, bool] = {}
 
     def refresh(self) -> None:
         try:
@@ -50,21 +53,35 @@ class Preload:
             response.envs[f"CUDA_DEVICE_MEMORY_LIMIT_{position}"] = f"{held.memory_mib}m"
         response.envs["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # The order of the limits above.
         response.envs["CUDA_DEVICE_SM_LIMIT"] = str(grant.slices[0].cores)
-        response.envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = f"{_CACHE_IN_CONTAINER}/usage"
+        # The file is mounted alone. Given its folder, a tenant could swap it for a link to one of
+        # the host's files, which the runtime would mount at the next start.
+        if self._can_seed_for(grant.library):
+            region, mount = _REGION_IN_CONTAINER, (_REGION_IN_CONTAINER, self._region_of(grant))
+        else:
+            region, mount = (
+                f"{_CACHE_IN_CONTAINER}/usage",
+                (_CACHE_IN_CONTAINER, self._cache_of(grant)),
+            )
+        response.envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = region
         for inside, outside, read_only in (
             (_LIBRARY_IN_CONTAINER, self._libraries / grant.library, True),
             ("/etc/ld.so.preload", self._list, True),
-            (_CACHE_IN_CONTAINER, self._cache_of(grant), False),
+            (*mount, False),
             ("/tmp/vgpulock", self._lock, False),
         ):
             response.mounts.add(container_path=inside, host_path=str(outside), read_only=read_only)
 
-    def prepare(self, *grants: Grant) -> None:
-        """The kubelet replays our answer after a reboot, so its paths must be there again."""
+    def prepare(self, *grants: Grant, starting: bool = False) -> None:
+        """The kubelet replays our answer after a reboot, so its paths must be there again.
+
+        A container that is `starting` gets a new shared region. In the old one, the library would
+        go on counting the memory of dead processes whose IDs are in use again.
+        """
         for grant in grants:
             if grant.library:
                 try:
                     self._make_paths(grant)
+                    self._make_region(grant, anew=starting)
                 except OSError as error:  # The kubelet calls again before it starts the container.
                     log.error("cannot make the files that %s mounts: %s", grant.pod, error)
 
@@ -73,13 +90,20 @@ class Preload:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o777)  # The container may run as anyone.
         self._caches.chmod(0o700)
-        for path in self._list, self._libraries / grant.library:
+        for path in self._list, self._libraries / grant.library, self._region_of(grant):
             if path.is_dir():  # What a runtime makes of a mount whose source is missing.
                 shutil.rmtree(path)
         if not self._list.is_file():
             state.write_atomically(self._list, f"{_LIBRARY_IN_CONTAINER}\n".encode())
         if not (missing := self._libraries / grant.library).is_file() and self.library:
             missing.hardlink_to(self._libraries / self.library)
+
+    def _make_region(self, grant: Grant, *, anew: bool) -> None:
+        region = self._region_of(grant)
+        if self._can_seed_for(grant.library) and (anew or not region.exists()):
+            state.write_atomically(region, shared_region.seed(grant.slices), mode=0o666)
+        if anew:
+            (self._cache_of(grant) / "usage").unlink(missing_ok=True)
 
     def clean_up(self, grants: Collection[Grant]) -> None:
         pods = {grant.uid for grant in grants}
@@ -91,8 +115,27 @@ class Preload:
             if library.name not in in_use:
                 shutil.rmtree(library) if library.is_dir() else library.unlink()
 
+    def _can_seed_for(self, library: str) -> bool:
+        if library not in self._seedable:
+            try:
+                content = (self._libraries / library).read_bytes()
+            except OSError:
+                return False
+            self._seedable[library] = shared_region.can_seed_for(content)
+            if not self._seedable[library]:
+                log.warning(
+                    "the layout of %s is unknown, so a process with a cleared environment has no "
+                    "cap; use the chart's default preload.image",
+                    library,
+                )
+        return self._seedable[library]
+
     def _cache_of(self, grant: Grant) -> Path:
+        """The folder in which the library makes a shared region that we have not seeded."""
         return self._caches / grant.uid / grant.container
+
+    def _region_of(self, grant: Grant) -> Path:
+        return self._caches / grant.uid / f"{grant.container}.region"
 
     def _adopt(self, content: bytes) -> str:
         """The loader only warns of a file that is no library, and the limit would be gone."""
@@ -102,4 +145,5 @@ class Preload:
         if not path.exists():
             self._libraries.mkdir(exist_ok=True)
             state.write_atomically(path, content)
+        self._can_seed_for(path.name)  # It takes 0.2 s, for which no Allocate should wait.
         return path.name
