@@ -193,14 +193,16 @@ class Agent:
         self._foreign.observe(self.census.foreign_mib)
         self._load.observe(survey, now)
         self._leak = None if self._options.simulate else leaks.find(self._options.host)
-        whole = {(grant.uid, grant.container) for grant in self.grants.all() if grant.whole}
+        grants = self.grants.all()
+        whole = {(grant.uid, grant.container) for grant in grants if grant.whole}
+        preloaded = {(grant.uid, grant.container) for grant in grants if grant.library}
         judged = (
             use
             for use in self.census.uses
             if (use.ours or use.gpu in self.offer.gpus)
             and not (use.slice and (use.pod.metadata.uid, use.container) in whole)
         )
-        self.watchdog.review(judged, profile, now)
+        self.watchdog.review(judged, profile, now, preloaded)
 
     def _health_changed(self, card: Card, fault: Fault | None) -> None:
         gpu = f"GPU {card.index} ({card.uuid})"

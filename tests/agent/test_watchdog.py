@@ -56,12 +56,12 @@ def test_memory_of_unknown_processes_is_not_counted_twice(tmp_path, unknown_mib,
     assert census.foreign_mib == {"GPU-a": foreign_mib}
 
 
-def watch(*memory_mib, processes=1):
+def watch(*memory_mib, processes=1, preloaded=False):
     """One sample every 5 s, None where NVML lists nothing. Returns the events and the reports."""
     watchdog = Watchdog((events := []).append)
     for tick, mib in enumerate(memory_mib):
         uses = [Use(POD, "main", "GPU-a", SLICE, True, processes, mib)] if mib else []
-        watchdog.review(uses, Profile(), 5 * tick)
+        watchdog.review(uses, Profile(), 5 * tick, [(POD.metadata.uid, "main")] * preloaded)
     return len(events), [each.seconds for each in watchdog.violations]
 
 
@@ -86,6 +86,11 @@ def test_when_a_breach_is_reported(samples, outcome):
 
 def test_each_process_adds_to_the_tolerance():
     assert watch(*[12_024] * 20, processes=2) == (1, [])
+
+
+def test_what_the_library_does_not_count_is_no_breach_of_a_container_that_has_it():
+    assert watch(*[11_512] * 20, preloaded=True) == (0, [])
+    assert watch(*[11_513] * 13, preloaded=True) == (1, [60])
 
 
 def test_foreign_memory_does_not_flap():

@@ -1,7 +1,7 @@
 """Notices containers outside their slices. It reports; only the operator evicts."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 
 from vgpu_agent.enforcement.attribution import Use
 from vgpu_agent.profile import Profile
@@ -32,11 +32,7 @@ class Breach:
 
     @property
     def grave(self) -> bool:
-        use = self.use
-        if use.slice is None:
-            return use.ours
-        allowed = use.slice.memory_mib * _TOLERANCE + use.processes * _TOLERANCE_MIB_PER_PROCESS
-        return use.memory_mib > allowed
+        return _is_over(self.use, tolerant=True) if self.use.slice else self.use.ours
 
     def __str__(self) -> str:
         use = self.use
@@ -61,18 +57,36 @@ class Watchdog:
     def violations(self) -> tuple[Violation, ...]:
         return tuple(breach.report for breach in self.breaches if breach.report)
 
-    def review(self, uses: Iterable[Use], profile: Profile, now: float) -> None:
-        """A breach that one look does not show again is over, also where data is just missing."""
+    def review(
+        self,
+        uses: Iterable[Use],
+        profile: Profile,
+        now: float,
+        preloaded: Container[tuple[str, str]] = (),
+    ) -> None:
+        """A breach that one look does not show again is over, also where data is just missing.
+
+        `preloaded` has the pod UID and name of each container with HAMi-core's library. That counts
+        less than NVML does, so a container which keeps to its cap can be a little over its slice.
+        """
         before, self._breaches = self._breaches, {}
         for use in uses:
-            if use.slice is None or use.memory_mib > use.slice.memory_mib:
-                key = use.pod.metadata.uid, use.container, use.gpu
+            container = use.pod.metadata.uid, use.container
+            if _is_over(use, tolerant=container in preloaded):
+                key = *container, use.gpu
                 breach = self._breaches[key] = before.get(key) or Breach(use)
                 breach.use = use
                 breach.sightings += 1
                 if breach.sightings == 2:
                     self._tell(Event(Subject.of("Pod", use.pod), breach.kind, str(breach)))
                 _time(breach, profile, now)
+
+
+def _is_over(use: Use, *, tolerant: bool) -> bool:
+    if use.slice is None:
+        return True
+    tolerated = use.slice.memory_mib * _TOLERANCE + use.processes * _TOLERANCE_MIB_PER_PROCESS
+    return use.memory_mib > (tolerated if tolerant else use.slice.memory_mib)
 
 
 def _time(breach: Breach, profile: Profile, now: float) -> None:
