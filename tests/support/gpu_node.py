@@ -46,14 +46,22 @@ class GpuNode:
 
     async def start(self, *gpus, flags=(), admit_pods=True, ready=True, **machine):
         """Runs `vgpu agent --simulate`."""
-        await self._prepare(gpus, machine, admit_pods)
+        self.simulate(*gpus, **machine)
+        await self.start_kubelet(admit_pods=admit_pods)
+        simulated = [f"--simulate={self.folder / 'gpus.yaml'}", f"--poll-seconds={FAST_POLL_S * 2}"]
+        return await self.start_agent(*simulated, *flags, ready=ready)
+
+    async def start_kubelet(self, *, admit_pods=True):
+        if "kubelet" not in self._tasks:
+            await self.cluster.kube.post(paths.NODES, kubelet.node_manifest("n"))
+            self._tasks["kubelet"] = asyncio.create_task(self.kubelet.run(admit_pods=admit_pods))
+
+    async def start_agent(self, *flags, ready=True):
         self.agent = self.cluster.program(
             "agent",
             "--node-name=n",
             f"--kubelet-dir={self.folder}",
             f"--state-dir={self.state_dir}",
-            f"--simulate={self.folder / 'gpus.yaml'}",
-            f"--poll-seconds={FAST_POLL_S * 2}",
             *flags,
         )
         await self.agent.start(ready=ready)
@@ -61,7 +69,8 @@ class GpuNode:
 
     async def start_as_if_real(self, *gpus, **machine):
         """Runs the agent in this process, which takes the simulated NVML for the real one."""
-        await self._prepare(gpus, machine, admit_pods=True)
+        self.simulate(*gpus, **machine)
+        await self.start_kubelet()
         await self._cancel("agent")
         self.state_dir.mkdir(exist_ok=True)
         source, history = str(self.folder / "gpus.yaml"), self.folder / "machine.json"
@@ -147,12 +156,6 @@ class GpuNode:
     async def stop(self):
         for name in list(self._tasks):
             await self._cancel(name)
-
-    async def _prepare(self, gpus, machine, admit_pods):
-        self.simulate(*gpus, **machine)
-        if "kubelet" not in self._tasks:
-            await self.cluster.kube.post(paths.NODES, kubelet.node_manifest("n"))
-            self._tasks["kubelet"] = asyncio.create_task(self.kubelet.run(admit_pods=admit_pods))
 
     async def _published(self):
         status = await self.status_when(lambda status: True)

@@ -1,0 +1,70 @@
+"""PyTorch on a real GPU, under HAMi-core's library and the agent's eye."""
+
+import asyncio
+
+import pytest
+
+from tests.gpu.test_cap import set_limit
+
+pytestmark = [
+    pytest.mark.usefixtures("libvgpu", "pytorch"),
+    pytest.mark.parametrize("driver", ["real"], indirect=True),
+]
+
+
+@pytest.mark.parametrize(
+    "environment",
+    [
+        pytest.param({}, id="as handed over"),
+        pytest.param({"cleared": True}, id="cleared"),
+        pytest.param({"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"}, id="expandable"),
+    ],
+)
+async def test_the_cap_holds_for_two_processes_and_follows_a_change(machine, environment):
+    tenant = await machine.launch("p", 6000)
+    first, second = await asyncio.gather(
+        *(tenant.spawn("pytorch", **environment) for _ in range(2))
+    )
+    assert (await first.memory())[1] == 6000
+    assert not await first.allocate(6000)
+    assert await first.allocate(3000)
+    assert not await second.allocate(3000)
+    await first.release()
+    assert await second.allocate(3000)
+
+    set_limit(tenant, 10_000)
+    assert await first.allocate(3000)
+    set_limit(tenant, 6000)
+    assert not await first.allocate(100)
+    await second.release()
+    assert await first.allocate(100)
+
+
+async def test_a_pod_that_trains_at_its_cap_is_not_reported(cluster, machine):
+    tenant = await machine.launch("p", 4096)
+    process = await tenant.spawn("pytorch")
+    for job in "convolutions", "linear_algebra", "all_reduce", "many_cuda_graphs":
+        await process.run(job, 0)
+    await process.fill()
+    assert await tenant.measured_mib() > 4096
+    await machine.polls(3)
+    assert await cluster.events("p", "SliceExceeded") == []
+
+
+async def test_compute_is_attributed_to_the_container_that_works(machine):
+    busy, idle = await machine.launch("busy", 4096), await machine.launch("idle", 4096)
+    process, _ = await asyncio.gather(busy.spawn("pytorch"), idle.spawn("pytorch"))
+    await process.run("matrix_products", 7)
+    assert await busy.measured("compute_used_ratio") > 0.7
+    assert await idle.measured("compute_used_ratio") == 0
+
+
+async def test_an_applications_fault_is_heard_and_leaves_the_gpu_in_service(machine):
+    culprit, neighbour = await machine.launch("culprit", 4096), await machine.launch("other", 4096)
+    failing, sound = await asyncio.gather(culprit.spawn("pytorch"), neighbour.spawn("pytorch"))
+    with pytest.raises(ChildProcessError):
+        await failing.run("illegal_address", 0)
+    await machine.agent.logs("raised XID 31, which takes no GPU out of service")
+    await machine.polls(2)
+    assert await machine.agent.metric("vgpu_gpu_healthy", gpu=machine.uuids[0]) == 1
+    assert await sound.allocate(1000)

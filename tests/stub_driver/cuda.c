@@ -1,0 +1,72 @@
+/* A libcuda.so.1 that only counts memory: what the tests' workload and HAMi-core call. */
+#include "gpu.h"
+
+#include <stdlib.h>
+#include <sys/file.h>
+
+enum { SUCCESS = 0, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101 };
+
+#define CONTEXT_BYTES (520 * MIB)
+#define PAGE_BYTES (2 * MIB)
+
+static int slot = -1, contexts;
+static uint64_t held;
+
+static void lock(int type, uint64_t from, uint64_t bytes) {
+    struct flock range = {.l_type = type, .l_start = slot * SLOT_BYTES + from, .l_len = bytes};
+    fcntl(gpu_file(), F_SETLK, &range);
+}
+
+static int take(uint64_t bytes) {
+    unsigned pid;
+    flock(gpu_file(), LOCK_EX);
+    if (!held)
+        for (slot = 0; slot < SLOTS && held_in(slot, &pid); slot++) {}
+    int fits = slot < SLOTS && used_bytes() + bytes <= TOTAL - RESERVED;
+    if (fits) lock(F_RDLCK, 0, held += bytes);
+    flock(gpu_file(), LOCK_UN);
+    return fits ? SUCCESS : OUT_OF_MEMORY;
+}
+
+static int give_back(uint64_t bytes) {
+    lock(F_UNLCK, held -= bytes, bytes);
+    return SUCCESS;
+}
+
+int cuInit(unsigned flags) { return SUCCESS; }
+int cuDeviceGetCount(int *count) { return *count = 1, SUCCESS; }
+int cuDeviceGet(int *device, int index) { return *device = index, index ? INVALID_DEVICE : SUCCESS; }
+int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = 132, SUCCESS; }
+int cuCtxSetCurrent(void *context) { return SUCCESS; }
+int cuCtxGetCurrent(void **context) { return *context = &contexts, SUCCESS; }
+int cuCtxGetDevice(int *device) { return *device = 0, SUCCESS; }
+
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    *context = &contexts;
+    return contexts++ ? SUCCESS : take(CONTEXT_BYTES);
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    return --contexts ? SUCCESS : give_back(CONTEXT_BYTES);
+}
+
+/* The address is that of a note of the size. */
+int cuMemAlloc_v2(uint64_t **address, size_t bytes) {
+    bytes = (bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
+    if (take(bytes) != SUCCESS) return OUT_OF_MEMORY;
+    *address = malloc(sizeof **address);
+    **address = bytes;
+    return SUCCESS;
+}
+
+int cuMemFree_v2(uint64_t *address) {
+    give_back(*address);
+    free(address);
+    return SUCCESS;
+}
+
+int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
+    *total = TOTAL - RESERVED;
+    *free_bytes = *total - used_bytes();
+    return SUCCESS;
+}
