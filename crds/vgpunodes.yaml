@@ -143,6 +143,9 @@ spec:
                         description: What the whole GPU counts as in a queue. Default 1.
                       healthy: {type: boolean, description: An unhealthy GPU takes no new slices.}
                       reason: {type: string, description: Why the GPU is unhealthy.}
+                      cdi:
+                        type: boolean
+                        description: Whether containers get it as a CDI device, and not through NVIDIA_VISIBLE_DEVICES.
                       fault: {type: string, description: "Names the fault, for spec.clearedFaults."}
                       topology:
                         type: object

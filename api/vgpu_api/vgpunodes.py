@@ -38,6 +38,7 @@ class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
     healthy: bool
     reason: str = ""
     fault: str = ""
+    cdi: bool = False
     topology: Topology = Topology()
 
 

@@ -49,7 +49,8 @@ def test_gpus_past_the_librarys_sixteen_do_not_spill_into_the_next_field():
 @pytest.mark.usefixtures("layouts")
 async def test_the_file_is_mounted_alone_and_is_new_only_for_a_container_that_starts(node):
     admitted, mounts = await start(node, b"ours")
-    assert admitted.responses["main"].envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"] == REGION
+    named = admitted.responses["main"].envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"]
+    assert mounts[named] == mounts[REGION]
     region, seed = mounts[REGION], shared_region.seed([Slice("a", 4096)])
     assert not set(region.parents) & set(mounts.values())
     assert (region.read_bytes(), region.stat().st_mode & 0o777) == (seed, 0o666)

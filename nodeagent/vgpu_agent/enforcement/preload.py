@@ -5,6 +5,7 @@ Each version of the library has a file of its own, so a running container's copy
 
 import hashlib
 import logging
+import posixpath
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -12,13 +13,13 @@ from pathlib import Path
 from vgpu_agent import state
 from vgpu_agent.enforcement import shared_region
 from vgpu_agent.kubelet.grants import Grant
+from vgpu_api import variables
 from vgpu_protos import deviceplugin_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-_LIBRARY_IN_CONTAINER = "/usr/local/vgpu/libvgpu.so"
-_CACHE_IN_CONTAINER = "/usr/local/vgpu/cache"
-_REGION_IN_CONTAINER = "/tmp/cudevshr.cache"  # Where the library looks if no variable tells it.
+# The second is where the library looks if no variable tells it.
+_REGIONS_IN_CONTAINER = (variables.SHARED_REGION_PATH, "/tmp/cudevshr.cache")
 _ELF = b"\x7fELF"
 
 
@@ -48,25 +49,17 @@ class Preload:
 
     def add_to(self, response: pb.ContainerAllocateResponse, grant: Grant) -> None:
         self.prepare(grant)
-        for position, held in enumerate(grant.slices):
-            # With "Mi" the library would read bytes.
-            response.envs[f"CUDA_DEVICE_MEMORY_LIMIT_{position}"] = f"{held.memory_mib}m"
-        response.envs["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # The order of the limits above.
-        response.envs["CUDA_DEVICE_SM_LIMIT"] = str(grant.slices[0].cores)
+        response.envs.update(variables.of_library(grant.slices))
         # The file is mounted alone. Given its folder, a tenant could swap it for a link to one of
         # the host's files, which the runtime would mount at the next start.
         if self._can_seed_for(grant.library):
-            region, mount = _REGION_IN_CONTAINER, (_REGION_IN_CONTAINER, self._region_of(grant))
+            shared = dict.fromkeys(_REGIONS_IN_CONTAINER, self._region_of(grant))
         else:
-            region, mount = (
-                f"{_CACHE_IN_CONTAINER}/usage",
-                (_CACHE_IN_CONTAINER, self._cache_of(grant)),
-            )
-        response.envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"] = region
+            shared = {posixpath.dirname(variables.SHARED_REGION_PATH): self._cache_of(grant)}
         for inside, outside, read_only in (
-            (_LIBRARY_IN_CONTAINER, self._libraries / grant.library, True),
+            (variables.LIBRARY_PATH, self._libraries / grant.library, True),
             ("/etc/ld.so.preload", self._list, True),
-            (*mount, False),
+            *((inside, outside, False) for inside, outside in shared.items()),
             ("/tmp/vgpulock", self._lock, False),
         ):
             response.mounts.add(container_path=inside, host_path=str(outside), read_only=read_only)
@@ -94,7 +87,7 @@ class Preload:
             if path.is_dir():  # What a runtime makes of a mount whose source is missing.
                 shutil.rmtree(path)
         if not self._list.is_file():
-            state.write_atomically(self._list, f"{_LIBRARY_IN_CONTAINER}\n".encode())
+            state.write_atomically(self._list, f"{variables.LIBRARY_PATH}\n".encode())
         if not (missing := self._libraries / grant.library).is_file() and self.library:
             missing.hardlink_to(self._libraries / self.library)
 

@@ -8,7 +8,7 @@ from vgpu_agent.gpus.cards import Card
 from vgpu_agent.host import GKE_DRIVER, Host
 from vgpu_agent.kubelet.cdi import CdiSpecs
 from vgpu_agent.kubelet.grants import Grant
-from vgpu_api import names
+from vgpu_api import variables
 from vgpu_protos import deviceplugin_pb2 as pb
 
 _CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
@@ -31,22 +31,12 @@ class Handover:
     def response(
         self, grant: Grant, cards: Sequence[Card], runtime: str
     ) -> pb.ContainerAllocateResponse:
-        uuids = ",".join(each.gpu for each in grant.slices)
+        found = self._specs and self._runtime_has_cdi(runtime) and self._specs.names_for(cards)
         response = pb.ContainerAllocateResponse(
-            envs={
-                names.ENV_GPUS: uuids,
-                names.ENV_MEMORY_MIB: ",".join(str(each.memory_mib) for each in grant.slices),
-                names.ENV_CORES: ",".join(str(each.cores) for each in grant.slices),
-                names.ENV_VISIBLE_DEVICES: uuids,
-            }
+            envs=variables.of_slices(grant.slices, by_cdi=bool(found))
         )
-        if (
-            self._specs
-            and self._runtime_has_cdi(runtime)
-            and (found := self._specs.names_for(cards))
-        ):
+        if found:
             response.cdi_devices.extend(pb.CDIDevice(name=name) for name in found)
-            response.envs[names.ENV_VISIBLE_DEVICES] = "void"  # Or NVIDIA's hook adds them again.
         elif self._host:
             _add_devices(response, self._host, cards)
         return response
