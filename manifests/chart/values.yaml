@@ -49,6 +49,8 @@ agent:
   # The label of the nodes that are ours. Reusing your old plugin's key, as in gpu=vgpu beside
   # HAMi's gpu=on, lets one change of that label hand a node over.
   nodeLabel: vgpu.io/enabled=true
+  # More labels that those nodes must have.
+  nodeSelector: {}
   # The kubelet's --root-dir. Its device-plugin folder does not move with that flag.
   kubeletDir: /var/lib/kubelet
   devicePluginsDir: /var/lib/kubelet/device-plugins
