@@ -4,14 +4,15 @@ import shutil
 
 import pytest
 
-from tests.real_node import images, sandbox
+from tests.real_node import driver, images, sandbox
 from tests.real_node.kubernetes import NODE_PROGRAMS, Kubernetes
-from tests.real_node.rig import Rig
+from tests.real_node.rig import GPUS, ON_THE_DRIVER, SIMULATED, Rig
+from tests.real_node.tenants import Tenants
 from tests.support import chart
 from vgpu_api.kube import Kube
 from vgpu_cli.local import programs
 
-_NEEDED = ("buildah", "busybox", "conntrack", "containerd", "ip", "nft", "runc")
+_NEEDED = ("buildah", "busybox", "cc", "conntrack", "containerd", "ip", "nft", "runc")
 
 
 @pytest.fixture(scope="package")
@@ -30,6 +31,7 @@ async def installed(tmp_path_factory):
         kubernetes = Kubernetes(folder, stack.enter_context(sandbox.entered()))
         stack.callback(kubernetes.processes.kill_all)
         await kubernetes.start(archives)
+        driver.install(kubernetes.sandbox)
         rig = Rig(
             kubernetes, await stack.enter_async_context(Kube.connect(kubernetes.plane.target))
         )
@@ -38,6 +40,18 @@ async def installed(tmp_path_factory):
         finally:
             _describe(rig)
         yield rig
+
+
+@pytest.fixture(scope="module")
+async def stub_gpu(installed):
+    """For this module's tests, the agent does not simulate. Gives the UUID of the stub's GPU."""
+    try:
+        await installed.upgrade(ON_THE_DRIVER)
+        (gpu,) = (await installed.offers(1))["gpus"]
+        yield gpu["uuid"]
+    finally:
+        await installed.upgrade(SIMULATED)
+        await installed.offers(GPUS)
 
 
 @pytest.fixture
@@ -54,6 +68,13 @@ async def rig(watched):
     """Leaves no workload behind."""
     yield watched
     await watched.clear()
+
+
+@pytest.fixture
+async def tenants(rig):
+    tenants = Tenants(rig)
+    yield tenants
+    await tenants.end()
 
 
 def _describe(rig):

@@ -1,50 +1,73 @@
 """Builds the product's image and those around it, with no image registry."""
 
+import functools
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
+from tests.gpu.machine import LIBVGPU
 from tests.support.chart import REPO, plain_objects
 from vgpu_cli.local import programs
 
 BUSYBOX = "busybox:test"
-LIBRARY = b"\x7fELF, as far as the agent looks"
 
 _C_LIBRARY = ("c", "dl", "m", "pthread", "resolv", "rt", "util")
+# pip must reach its index the way that it does on the host.
+_PIP = {key: value for key, value in os.environ.items() if key.startswith("PIP_")}
+
+
+def product():
+    return _container_of("vgpu-agent")["image"]
+
+
+@functools.cache
+def library():
+    """What the preload image holds: HAMi-core's library, or one that loads and does nothing."""
+    if LIBVGPU:
+        return Path(LIBVGPU).read_bytes()
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "empty.so")
+        subprocess.run(["cc", "-shared", "-o", built, "-xc", os.devnull], check=True)
+        return built.read_bytes()
 
 
 async def build(folder):
     """Returns the images' archives."""
     python = (await programs.fetch("python 3.13.*", "libstdcxx")).parent
-    product = _container_of("vgpu-agent")["image"]
     preload = _container_of("vgpu-preload")
-    library = next(each["value"] for each in preload["env"] if each["name"] == "LIBRARY")
+    path = next(each["value"] for each in preload["env"] if each["name"] == "LIBRARY")
     builder = _Builder(folder)
 
     root = folder / "root"
     _add_busybox(root)
     # CUDA's images set this variable, which shows a container every GPU.
     builder.pack(BUSYBOX, root, "ENV NVIDIA_VISIBLE_DEVICES=all", 'CMD ["sleep", "inf"]')
-    _place(root, library).write_bytes(LIBRARY)
+    _place(root, path).write_bytes(library())
     builder.pack(preload["image"], root)
 
     _add_python(root, python)
-    # pip must reach its index the way that it does on the host.
-    pip = {key: value for key, value in os.environ.items() if key.startswith("PIP_")}
-    builder.pack("base", root, *(f'ENV {key}="{value}"' for key, value in pip.items()))
-    files = {path for path in (*pip.values(), "/etc/pip.conf") if _is_host_path(path)}
+    builder.pack("base", root, *(f'ENV {key}="{value}"' for key, value in _PIP.items()))
+    around = [builder.export(name) for name in (BUSYBOX, preload["image"])]
+    return [*around, build_product(folder, product(), REPO)]
+
+
+def build_product(folder, name, source):
+    """From the Dockerfile of `source`, on the base that `build` left in `folder`."""
+    files = {path for path in (*_PIP.values(), "/etc/pip.conf") if _is_host_path(path)}
     volumes = [f"--volume={path}:{path}:ro" for path in files]
-    builder.build(product, REPO, "--build-arg=BASE=base", *volumes)
-    return [builder.export(name) for name in (BUSYBOX, preload["image"], product)]
+    builder = _Builder(folder)
+    builder.build(name, source, "--build-arg=BASE=base", *volumes)
+    return builder.export(name)
 
 
 class _Builder:
     def __init__(self, folder):
         self._folder = folder
         self._storage = folder / "storage"
-        self._storage.mkdir(parents=True)
+        self._storage.mkdir(parents=True, exist_ok=True)
 
     def pack(self, name, root, *instructions):
         recipe = self._folder / "Containerfile"

@@ -70,9 +70,12 @@ class Kubernetes:
         self._start_controllers()
         await self.processes.until(self._containerd_answers, "containerd")
         for archive in archives:
-            self._ctr("images", "import", archive)
+            self.load(archive)
         self._start_kubelet()
         self._start_proxy()
+
+    def load(self, archive):
+        self._ctr("images", "import", archive)
 
     def restart_kubelet(self):
         self.processes.kill("kubelet")
@@ -82,6 +85,9 @@ class Kubernetes:
         """Each one's first process, by container ID, numbered as the node sees it."""
         rows = map(str.split, self._ctr("tasks", "list").splitlines()[1:])
         return {container: int(pid) for container, pid, state in rows if state == "RUNNING"}
+
+    def kill_container(self, container):
+        self._ctr("tasks", "kill", "--signal=KILL", container)
 
     def _ctr(self, *arguments):
         return self.sandbox.run("ctr", "--namespace=k8s.io", *arguments)

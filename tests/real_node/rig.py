@@ -14,13 +14,17 @@ from tests.real_node.kubernetes import NODE
 from tests.support import chart
 from tests.support.chart import NAMESPACE, REPO
 from tests.support.cluster import Cluster
-from vgpu_api import paths
+from vgpu_api import names, paths
 from vgpu_api.kube import KubeError
 
 GPUS = 8
 CHART = REPO / "manifests/chart"
 
 SIMULATOR_FILE = "/var/lib/vgpu/gpus.yaml"
+# Not through agent.simulate, so that the agent runs with its usual privileges.
+SIMULATED = f"--set=agent.extraArgs={{--simulate={SIMULATOR_FILE},--poll-seconds=1}}"
+ON_THE_DRIVER = "--set=agent.extraArgs={--poll-seconds=1}"
+
 _REPLICAS = {"operator": 2, "agent": 1, "preload": 1}
 _PATIENCE_S = 180
 _REGISTERED = "registered vgpu.io/gpu with the kubelet"
@@ -39,9 +43,7 @@ class Rig(Cluster):
         kubectl = self.plane.kubectl
         self.simulate()
         kubectl("apply", "-f", REPO / "crds")
-        # Not through agent.simulate, so that the agent runs with its usual privileges.
-        flags = f"--set=agent.extraArgs={{--simulate={SIMULATOR_FILE},--poll-seconds=1}}"
-        await self.helm("install", "vgpu", CHART, "--create-namespace", flags)
+        await self.helm("install", "vgpu", CHART, "--create-namespace", SIMULATED)
         await self.ready("operator")
         for each in await self.kube.list("/apis/apps/v1/daemonsets", dict):
             name = each["metadata"]["name"]
@@ -50,6 +52,23 @@ class Rig(Cluster):
         await self.ready("agent")
         await self.ready("preload")
         await self.submit_patiently(workloads.pod("trial", memory=1000), dryRun="All")
+
+    async def upgrade(self, *flags, source=CHART):
+        """For a change that replaces the agent. Returns when the new one is registered."""
+        async with self._new_registration():
+            await self.helm("upgrade", "vgpu", source, *flags, "--wait")
+        await self.submit_patiently(workloads.pod("trial", memory=1000), dryRun="All")
+
+    async def offers(self, count):
+        """Returns the VGPUNode's status, once it and the Node both show this many GPUs."""
+
+        async def check():
+            status = (await self.get(f"{paths.VGPUNODES}/{NODE}"))["status"]
+            slots = (await self.get(f"{paths.NODES}/{NODE}"))["status"]["allocatable"][names.GPU]
+            gpus = status.get("gpus", ())
+            return len(gpus) == count and int(slots) == sum(g["slots"] for g in gpus) and status
+
+        return await self.until(check, f"the node to offer {count} GPUs")
 
     async def helm(self, *arguments):
         own = [f"--kubeconfig={self.plane.kubeconfig}", f"--namespace={NAMESPACE}"]
@@ -84,18 +103,12 @@ class Rig(Cluster):
 
     async def restart(self, program):
         """Returns when it is back, and the agent is registered with the kubelet."""
-        registrations = self.log_of("agent").count(_REGISTERED)
-
-        async def registered():
-            return self.log_of("agent").count(_REGISTERED) > registrations
-
-        if program == "kubelet":
-            self.kubernetes.restart_kubelet()
-        else:
-            await self.kube.request("DELETE", paths.pods(NAMESPACE), params=_selecting(program))
-            await self.ready(program)
-        if program != "operator":
-            await self.until(registered, "the agent to register again")
+        async with contextlib.nullcontext() if program == "operator" else self._new_registration():
+            if program == "kubelet":
+                self.kubernetes.restart_kubelet()
+            else:
+                await self.kube.request("DELETE", paths.pods(NAMESPACE), params=_selecting(program))
+                await self.ready(program)
 
     def log_of(self, component):
         """Of all its containers, also those that are gone."""
@@ -107,13 +120,12 @@ class Rig(Cluster):
         lines = (self.log_of("operator") + self.log_of("agent")).splitlines()
         return list(filter(_TROUBLE.search, lines))
 
-    async def agent_metric(self, name):
-        """The labels of each of its samples."""
+    async def agent_samples(self, name):
         (agent,) = await self.ready("agent")
         path = paths.pod(NAMESPACE, f"{agent['metadata']['name']}:8080")
         text = (await self.kube.request("GET", f"{path}/proxy/metrics")).decode()
         families = text_string_to_metric_families(text)
-        return [s.labels for family in families for s in family.samples if s.name == name]
+        return [s for family in families for s in family.samples if s.name == name]
 
     async def gpus(self):
         """Their UUIDs, by index."""
@@ -163,6 +175,16 @@ class Rig(Cluster):
         await self.kube.request("DELETE", paths.pods("default"), timeout_s=_PATIENCE_S)
         await self.until(gone, "the pods to go")
         await self.kube.request("DELETE", paths.events("default"), timeout_s=_PATIENCE_S)
+
+    @contextlib.asynccontextmanager
+    async def _new_registration(self):
+        registrations = self.log_of("agent").count(_REGISTERED)
+
+        async def registered():
+            return self.log_of("agent").count(_REGISTERED) > registrations
+
+        yield
+        await self.until(registered, "the agent to register again")
 
     def _keep_logs(self):
         """The kubelet deletes a pod's logs with it. A second link keeps even the last words."""

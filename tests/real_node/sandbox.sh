@@ -40,6 +40,7 @@ remove_cgroups() {
 inside() {
     mount_sys
     for folder in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 tmpfs "$folder"; done
+    make_home_ours
     fake_kernel_settings
     mount --make-rshared /
 
@@ -64,6 +65,19 @@ mount_sys() {
         mkdir -p "$target"
         mount -t "$type" -o "$options" "$type" "$target"
     done <<<"$hierarchies"
+}
+
+# GKE keeps its driver under /home. The users' folders stay, as our programs may be in one.
+make_home_ours() {
+    mkdir /run/home
+    mount -t tmpfs -o mode=755 tmpfs /run/home
+    for folder in /home/*; do
+        if [[ -d $folder && $folder != /home/kubernetes ]]; then
+            mkdir "/run$folder"
+            mount --rbind "$folder" "/run$folder"
+        fi
+    done
+    mount --move /run/home /home
 }
 
 # The kubelet insists on these, and no namespace keeps them from the host.

@@ -22,7 +22,7 @@ async def test_the_preload_daemonset_delivers_the_library(rig):
     delivered = rig.sandbox.path("/var/lib/vgpu/delivered/libvgpu.so")
 
     await eventually(delivered.exists)
-    assert delivered.read_bytes() == images.LIBRARY
+    assert delivered.read_bytes() == images.library()
 
 
 async def test_a_pod_that_names_only_its_size_runs_with_its_slice(rig):

@@ -32,8 +32,8 @@ async def evict_after(rig, seconds):
 
 
 async def violations(rig):
-    samples = await rig.agent_metric("vgpu_slice_violation")
-    return {(labels["pod"], labels["gpu"], labels["kind"]) for labels in samples}
+    samples = await rig.agent_samples("vgpu_slice_violation")
+    return {(s.labels["pod"], s.labels["gpu"], s.labels["kind"]) for s in samples}
 
 
 async def evicted(rig, name):

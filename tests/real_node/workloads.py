@@ -1,6 +1,6 @@
 """Pods as a user writes them, whose containers print their environment."""
 
-from tests.real_node import images
+from tests.real_node import driver, images
 from tests.support import builders
 from tests.support.cluster import slices_of
 
@@ -18,6 +18,19 @@ def pod(name, *containers, init=(), **limits):
     spec = {"terminationGracePeriodSeconds": 1, "automountServiceAccountToken": False}
     body = builders.pod(name, *containers or [container(**limits)], init=init, spec=spec)
     del body["spec"]["schedulerName"]
+    return body
+
+
+def cuda_pod(name, *, library_path=driver.LIBRARY_PATH, **limits):
+    """As locked down as a tenant's can be. It has our image for the sake of its Python."""
+    main = container(**limits) | {
+        "image": images.product(),
+        "env": [{"name": "LD_LIBRARY_PATH", "value": library_path}] if library_path else [],
+        "securityContext": {"runAsNonRoot": True, "readOnlyRootFilesystem": True},
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    body = pod(name, main)
+    body["spec"]["volumes"] = [{"name": "tmp", "emptyDir": {}}]
     return body
 
 
