@@ -2,7 +2,7 @@
 
 from vgpu_api import quantity
 from vgpu_api.objects import Quantities, Quantity
-from vgpu_api.pods import Container, ContainerStatus, Pod
+from vgpu_api.pods import ContainerStatus, Pod, PodStatus, Resources
 
 Amounts = dict[str, int]
 
@@ -20,26 +20,39 @@ def of_pod(pod: Pod) -> Amounts:
     given_up = resize is not None and resize.reason == "Infeasible"
     for container in spec.init_containers:
         if container.restart_policy == "Always":
-            _add(lasting, _of_lasting(container, resized.get(container.name), given_up))
+            _add(lasting, _held(container.requests, resized.get(container.name), given_up))
         else:
             wanted = _thousandths(container.requests)
             _raise_to(peak, {name: n + lasting.get(name, 0) for name, n in wanted.items()})
     for container in spec.containers:
-        _add(lasting, _of_lasting(container, resized.get(container.name), given_up))
+        _add(lasting, _held(container.requests, resized.get(container.name), given_up))
     _raise_to(peak, lasting)
     if spec.resources:
-        peak |= _thousandths(spec.resources.requests)
+        own = _pod_level(spec.resources, of_containers=peak)
+        # The status also sums up resources that only the containers ask for.
+        peak |= {name: n for name, n in _held(own, pod.status, given_up).items() if name in own}
     _add(peak, _thousandths(spec.overhead))
     # 0.3Gi and 0.7Gi make exactly 1Gi only if the sum is rounded, and not each part.
     totals = {name: n if name == "cpu" else -(-n // 1000) for name, n in peak.items() if n > 0}
     return totals | {"pods": 1}
 
 
-def _of_lasting(container: Container, status: ContainerStatus | None, given_up: bool) -> Amounts:
-    """During a resize, a container holds the larger of its old and its new size."""
+def _pod_level(resources: Resources, of_containers: Amounts) -> Quantities:
+    """With the API server's defaults, which a manifest that was not submitted still lacks."""
+    return {
+        name: limit
+        for name, limit in resources.limits.items()
+        if name not in of_containers or name.startswith("hugepages-")
+    } | resources.requests
+
+
+def _held(
+    wanted: Quantities, status: ContainerStatus | PodStatus | None, given_up: bool
+) -> Amounts:
+    """During a resize, a container or a pod holds the larger of its old and its new size."""
     if status is None or status.resources is None:
-        return _thousandths(container.requests)
-    held = {} if given_up else _thousandths(container.requests)
+        return _thousandths(wanted)
+    held = {} if given_up else _thousandths(wanted)
     _raise_to(held, _thousandths(status.resources.requests))
     _raise_to(held, _thousandths(status.allocated_resources))
     return held
