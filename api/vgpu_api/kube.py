@@ -2,17 +2,19 @@
 
 import asyncio
 import contextlib
+import json
 import logging
+import urllib.parse
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, Generic, TypeVar
 
 import aiohttp
 import msgspec
-from kubernetes_asyncio import client
 
 from vgpu_api import tasks
-from vgpu_api.errors import SetupError
+from vgpu_api.access import Access
 from vgpu_api.kubeconfig import Target
+from vgpu_api.signing import Signer
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ Params = dict[str, Any]
 TIMEOUT_S = 15.0
 _PAGE_SIZE = 500
 _POOL_SIZE = 256
+_BUFFER_BYTES = 2**21
 
 
 class KubeError(Exception):
@@ -54,23 +57,26 @@ class Page(msgspec.Struct, Generic[T]):
 
 
 class Kube:
-    def __init__(self, target: Target, settings: client.Configuration, namespace: str) -> None:
-        settings.connection_pool_maxsize = _POOL_SIZE
+    def __init__(self, target: Target, access: Access) -> None:
         self.target = target
-        self.namespace = namespace
-        self.server = str(settings.host)
-        self._settings = settings
-        self._rest = client.rest.RESTClientObject(settings)
+        self.namespace = access.namespace
+        self.server = access.server
+        self._proxy = access.proxy
+        self._signer = Signer(target, access)
+        self._pool = aiohttp.TCPConnector(limit=_POOL_SIZE)
+        self._session = self.session()
 
     @classmethod
     @contextlib.asynccontextmanager
     async def connect(cls, target: Target | None = None) -> AsyncIterator["Kube"]:
         target = target or Target()
-        kube = cls(target, *await target.load())
+        kube = cls(target, await target.load())
         try:
             yield kube
         finally:
-            await kube._rest.close()
+            await kube._signer.close()
+            await kube._session.close()
+            await kube._pool.close()
 
     async def get(self, path: str, kind: type[T], params: Params | None = None) -> T:
         return msgspec.json.decode(await self.request("GET", path, params=params), type=kind)
@@ -140,33 +146,13 @@ class Kube:
 
     def session(self) -> aiohttp.ClientSession:
         """For a library that makes its own requests, with our credentials and connections."""
-
-        async def sign(
-            request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
-        ) -> aiohttp.ClientResponse:
-            request.headers.update(await self._identity())
-            request.server_hostname = self._settings.tls_server_name
-            response = await send(request)
-            await self._renew_if_expired(response)
-            return response
-
+        # With `trust_env`, aiohttp would look the proxy up in a thread on every request.
         return aiohttp.ClientSession(
-            connector=self._rest.pool_manager.connector,
+            connector=self._pool,
             connector_owner=False,
-            proxy=self._settings.proxy,
-            middlewares=[sign],
+            proxy=self._proxy,
+            middlewares=[self._signer],
         )
-
-    async def _identity(self) -> dict[str, str]:
-        token = await self._settings.get_api_key_with_prefix("BearerToken")
-        return {"User-Agent": "vgpu"} | ({"Authorization": token} if token else {})
-
-    async def _renew_if_expired(self, response: aiohttp.ClientResponse) -> None:
-        """A token from a kubeconfig's credential plugin expires."""
-        if response.status == 401:
-            await asyncio.sleep(1)  # Callers retry at once, and the new token may be no better.
-            with contextlib.suppress(SetupError):
-                self._settings, _ = await self.target.load()
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -178,19 +164,16 @@ class Kube:
         params: Params | None,
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {"Content-Type": content_type, **await self._identity()}
+        query = f"?{urllib.parse.urlencode(params)}" if params else ""
         try:
-            response: aiohttp.ClientResponse = await self._rest.request(
+            async with self._session.request(
                 method,
-                self.server + path,
-                query_params=params,
-                headers=headers,
-                body=body,
-                _preload_content=False,
-                _request_timeout=timeout,
-            )
-            async with response:
-                await self._renew_if_expired(response)
+                self.server + path + query,
+                headers={"Content-Type": content_type},
+                data=None if body is None else json.dumps(body),
+                timeout=timeout,
+                read_bufsize=_BUFFER_BYTES,
+            ) as response:
                 if response.status >= 400:
                     raise await _error_of(response)
                 yield response
