@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.builders import pod
 from tests.support.cluster import eventually
+from vgpu_agent.gpus.xids import XidTable
 from vgpu_api import paths
 
 NOT_SUPPORTED_EVERYWHERE = dict.fromkeys(
@@ -103,7 +104,7 @@ async def test_an_administrator_clears_a_fault_with_one_command(cluster, node):
 @pytest.mark.parametrize(
     ("trouble", "words"),
     [
-        ({"remap": "pending"}, "reset the GPU"),
+        ({"remap": "failed"}, "replace the GPU"),
         ({"errors": {"nvmlDeviceGetUUID": "GPU_IS_LOST"}}, "NVML_ERROR_GPU_IS_LOST"),
     ],
 )
@@ -114,6 +115,17 @@ async def test_polling_covers_a_gpu_without_events(node, trouble, words):
     assert words in (await node.until_health(False, True))["gpus"][0]["reason"]
     node.simulate(silent, t4())
     await node.until_health(True, True)
+
+
+async def test_a_pending_row_is_a_warning_and_a_pending_page_a_fault(node):
+    status = await node.start({"model": "A10", "remap": "pending"}, t4(remap="pending"))
+    assert [gpu["healthy"] for gpu in status["gpus"]] == [True, False]
+    await node.agent.logs(f"GPU {node.uuids[0]} has a memory row to remap")
+
+
+@pytest.mark.parametrize("xid", [14, 108, 162, 165])
+def test_an_xid_that_asks_for_no_action_is_harmless(xid):
+    assert not XidTable().is_fatal(xid)
 
 
 async def test_row_10_gpus_without_a_size_or_in_mig_mode_are_skipped(node):

@@ -27,6 +27,7 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     """One look at a GPU. None stands for what NVML would not say."""
 
     trouble: str = ""
+    remap_pending: bool = False
     needs_no_recovery: bool = False  # True only on the driver's own word.
     used_mib: int | None = None
     compute_percent: int | None = None

@@ -79,6 +79,8 @@ class Monitor:
         except NvmlError as error:
             name = nvml.name_of(error)
             cure = _CURES.get(error.value, "Check that nvidia-smi works on the node")
+            if isinstance(error.__cause__, OSError):
+                cure = f"The loader says: {error.__cause__}. Repair the driver or set --driver-root"
             self._stuck_polls = self._stuck_polls + 1 if name in _CURED_BY_RESTART else 0
             self._set_outage(Outage("Failed", f"NVML is unavailable: {name}. {cure}."))
             return
@@ -135,6 +137,12 @@ class Monitor:
         if self.outage or survey.driver_version != before.driver_version:
             log.info("NVML works, with driver %s", survey.driver_version)
         for card in survey.cards:
-            if card.uuid not in before.readings:
+            earlier = before.readings.get(card.uuid)
+            if survey.readings[card.uuid].remap_pending and not (earlier and earlier.remap_pending):
+                log.warning(
+                    "GPU %s has a memory row to remap. It stays in service; reset it when idle.",
+                    card.uuid,
+                )
+            if earlier is None:
                 size = f"{card.memory_mib} MiB" if card.memory_mib else "size unknown"
                 log.info("found GPU %d, %s: %s, %s", card.index, card.uuid, card.model, size)

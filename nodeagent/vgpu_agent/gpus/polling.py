@@ -13,6 +13,9 @@ _RECOVERY_ACTIONS = {
     2: "a reboot of the node",
     3: "its peer-to-peer traffic drained",
     4: "a drain and a reset",
+    5: "the recovery of its IMEX domain",
+    6: "a reset of its bus",
+    7: "a reboot of the whole system",
 }
 _COMPUTE_WINDOW_S = 5
 
@@ -21,7 +24,8 @@ def read(library: Library, handle: Handle) -> Reading:
     try:
         memory = inventory.memory_of(library, handle)
         action = _recovery_action(library, handle)
-        trouble = _memory_trouble(library, handle)
+        rows = nvml.optional(library.nvmlDeviceGetRemappedRows, handle)
+        trouble = _row_trouble(*rows) if rows else _page_trouble(library, handle)
     except NvmlError as error:
         return Reading(trouble=f"it answers {nvml.name_of(error)}")
     if action:
@@ -31,6 +35,7 @@ def read(library: Library, handle: Handle) -> Reading:
     rates = nvml.attempt(library.nvmlDeviceGetUtilizationRates, handle)
     return Reading(
         trouble=trouble,
+        remap_pending=bool(rows and rows[2]),
         needs_no_recovery=action == 0,
         used_mib=memory[1] if memory else None,
         compute_percent=rates.gpu if rates else None,
@@ -47,13 +52,13 @@ def _recovery_action(library: Library, handle: Handle) -> int | None:
     return int(fields[0].value.uiVal)
 
 
-def _memory_trouble(library: Library, handle: Handle) -> str:
-    if rows := nvml.optional(library.nvmlDeviceGetRemappedRows, handle):
-        *_, pending, failed = rows
-        if failed:
-            return "remapping a faulty memory row failed; replace the GPU"
-    else:
-        pending = nvml.optional(library.nvmlDeviceGetRetiredPagesPendingStatus, handle)
+def _row_trouble(corrected: int, uncorrected: int, pending: int, failed: int) -> str:
+    """A pending remap does not affect the GPU's work."""
+    return "remapping a faulty memory row failed; replace the GPU" if failed else ""
+
+
+def _page_trouble(library: Library, handle: Handle) -> str:
+    pending = nvml.optional(library.nvmlDeviceGetRetiredPagesPendingStatus, handle)
     return "faulty memory waits to be taken out of use; reset the GPU" if pending else ""
 
 

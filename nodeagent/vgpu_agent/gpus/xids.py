@@ -10,7 +10,10 @@ _RESTART_THE_APPLICATION = {
     *range(96, 106),
     *range(126, 136),
 }
-_NO_ACTION = {37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 121, 137, 141, 152, 153, 157, 160, 161}
+_NO_ACTION = {
+    *(14, 37, 38, 43, 44, 63, 66, 67, 92, 93, 106, 107, 108, 121, 137, 141, 152, 153, 157),
+    *range(160, 166),
+}
 # A tenant can cause 45 and 109 at will, and 154 only says that the recovery action changed.
 # Where the GPU does need a reset, polling finds that.
 _LEFT_TO_POLLING = {45, 109, 154}
