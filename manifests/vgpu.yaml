@@ -96,6 +96,7 @@ rules:
   - {apiGroups: [vgpu.io], resources: [vgpunodes], verbs: [list, watch, create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status], verbs: [patch]}
   - {apiGroups: [vgpu.io], resources: [vgpuprofiles], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 
 ---
 # Source: vgpu/templates/rbac.yaml
@@ -233,6 +234,8 @@ spec:
             - {name: state, mountPath: "/var/lib/vgpu"}
             # The driver's library, CDI specs, the runtime's settings and cgroups, also later ones.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # Beside the GPU Operator, the agent writes a CDI spec of single GPUs.
+            - {name: cdi, mountPath: /host/run/cdi}
       volumes:
         - name: device-plugins
           hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
@@ -242,6 +245,8 @@ spec:
           hostPath: {path: "/var/lib/vgpu", type: DirectoryOrCreate}
         - name: host
           hostPath: {path: /}
+        - name: cdi
+          hostPath: {path: /run/cdi, type: DirectoryOrCreate}
 
 ---
 # Source: vgpu/templates/preload.yaml

@@ -15,6 +15,10 @@ MEMORY_PERCENT = "vgpu.io/memory-percent"
 CORES = "vgpu.io/cores"
 RESOURCES = (GPU, MEMORY, MEMORY_PERCENT, CORES)
 
+# NVIDIA's GPU Operator knows GPUs by the start of this name. A driver upgrade evicts the pods that
+# have it, even at zero, and counts as done once the Node lists it.
+GPU_OPERATOR_MARK = "nvidia.com/gpu.sliced"
+
 SLICES = "vgpu.io/slices"
 HOLD = "vgpu.io/hold"
 PROVISIONAL = "vgpu.io/provisional"

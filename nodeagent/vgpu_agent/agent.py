@@ -5,7 +5,7 @@ import collections
 import logging
 import time
 
-from vgpu_agent import leaks, offer, rivals
+from vgpu_agent import offer, rivals
 from vgpu_agent.chargeback import Chargeback
 from vgpu_agent.enforcement import attribution
 from vgpu_agent.enforcement.attribution import Census
@@ -21,7 +21,7 @@ from vgpu_agent.gpus.monitor import Monitor
 from vgpu_agent.gpus.sensor import Sensor, Survey
 from vgpu_agent.kubelet.allocation import Allocator
 from vgpu_agent.kubelet.grants import Grant, Grants
-from vgpu_agent.kubelet.handover import Handover
+from vgpu_agent.kubelet.handover import RUNTIME_NOT_READY, Handover
 from vgpu_agent.kubelet.plugin import DevicePlugin
 from vgpu_agent.kubelet.pod_resources import PodResources
 from vgpu_agent.kubelet.registration import Registration
@@ -29,6 +29,7 @@ from vgpu_agent.notices import Notices
 from vgpu_agent.offer import Booked, Circumstances, Offer
 from vgpu_agent.options import Options
 from vgpu_agent.publisher import Publisher
+from vgpu_agent.runtime import RuntimeSettings
 from vgpu_agent.view import NodeView
 from vgpu_api import requests, slices, tasks
 from vgpu_api.events import Event, Subject
@@ -142,20 +143,32 @@ class Agent:
             pods,
             rivals.RESOURCES + self._options.rivals,
             vgpunode.metadata.creation_timestamp if vgpunode else None,
+            self.node.dra_drivers.names,
         )
+        cdi_names = self._cdi_names()
+        obstacle = self._handover.obstacle(survey.cards, cdi_names)
         circumstances = Circumstances(
             survey=survey,
             faults=self._faults.by_gpu,
             outage=outage.message if outage else "",
             foreign_mib=self._foreign.mib,
             profile=self.node.profile,
-            in_conflict=conflict is not None,
+            closed=bool(conflict or (obstacle and obstacle.type == RUNTIME_NOT_READY)),
+            cdi=cdi_names,
+            has_gpu_operator=self._options.host.has_gpu_operator(),
             booked=self._booked(pods),
         )
         self.offer = offer.make(circumstances, self.offer)
         self.chargeback.update(pods, self.grants, self.offer.gpus, time.monotonic())
         unavailable = outage and Condition("NVMLUnavailable", "True", outage.reason, outage.message)
-        problems = (unavailable, conflict, self.offer.skipped, self._levels.shortfall, self._leak)
+        problems = (
+            unavailable,
+            conflict,
+            obstacle,
+            self.offer.skipped,
+            self._levels.shortfall,
+            self._leak,
+        )
         self._set_status(tuple(filter(None, problems)))
         self._reviewed.notify()
 
@@ -192,7 +205,7 @@ class Agent:
         )
         self._foreign.observe(self.census.foreign_mib)
         self._load.observe(survey, now)
-        self._leak = None if self._options.simulate else leaks.find(self._options.host)
+        self._leak = None if self._options.simulate else RuntimeSettings(self._options.host).leak
         grants = self.grants.all()
         whole = {(grant.uid, grant.container) for grant in grants if grant.whole}
         preloaded = {(grant.uid, grant.container) for grant in grants if grant.library}
@@ -221,11 +234,15 @@ class Agent:
             self._notices.tell(Event(subject, reason, message, warning=fault is not None))
         self._news.notify()
 
-    def _hand_over(self, grant: Grant) -> pb.ContainerAllocateResponse:
-        node, gpus = self.node.node, self.offer.gpus
+    def _cdi_names(self) -> dict[str, str]:
+        node = self.node.node
         runtime = node.status.node_info.container_runtime_version if node else ""
+        return self._handover.cdi_names(self.monitor.survey.cards, runtime)
+
+    def _hand_over(self, grant: Grant) -> pb.ContainerAllocateResponse:
+        gpus = self.offer.gpus
         cards = [gpus[each.gpu].card for each in grant.slices if each.gpu in gpus]
-        response = self._handover.response(grant, cards, runtime)
+        response = self._handover.response(grant, cards, self._cdi_names())
         if grant.library:
             self._preload.add_to(response, grant)
         self._news.notify()

@@ -1,15 +1,24 @@
 """Where things are on the node, seen from inside the agent's container."""
 
 import dataclasses
+import platform
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 GKE_DRIVER = PurePosixPath("/home/kubernetes/bin/nvidia")
+GKE_DRIVER_IN_CONTAINER = "/usr/local/nvidia"
+CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _GPU_OPERATOR_DRIVER = PurePosixPath("/run/nvidia/driver")
+_OUR_ARCHITECTURE = f"usr/lib/{platform.machine()}-linux-gnu"
 _LIBRARY_FOLDERS = (
     "usr/lib64",
-    "usr/lib/*-linux-gnu/nvidia/current",
-    "usr/lib/*-linux-gnu",
+    f"{_OUR_ARCHITECTURE}/nvidia/current",
+    _OUR_ARCHITECTURE,
     "lib64",
+    "usr/lib",  # After the others, since Red Hat keeps its 32-bit libraries here.
+    "usr/lib/nvidia/tesla",  # Bottlerocket.
+    "usr/local/glibc/usr/lib",  # Talos.
+    "usr/local/lib",
 )
 
 
@@ -28,15 +37,19 @@ class Host:
     def path(self, on_host: str | PurePosixPath) -> Path:
         return self.root / PurePosixPath(on_host).relative_to("/")
 
-    def driver(self) -> Driver:
-        """Looked up anew each time, because a driver can be installed after we start."""
+    def drivers(self) -> Iterator[Driver]:
+        """Each place that has NVML, the likeliest first. A driver can come after we start."""
         usual = [_GPU_OPERATOR_DRIVER, GKE_DRIVER, PurePosixPath("/")]
         for root in [self.driver_root] if self.driver_root else usual:
             for folder in _LIBRARY_FOLDERS:
-                for library in sorted(self.path(root).glob(f"{folder}/libnvidia-ml.so.1")):
-                    if library.exists():
-                        return Driver(root, library)
-        return Driver(self.driver_root or PurePosixPath("/"), None)
+                if (library := self.path(root / folder / "libnvidia-ml.so.1")).exists():
+                    yield Driver(root, library)
+
+    def driver(self) -> Driver:
+        return next(self.drivers(), Driver(self.driver_root or PurePosixPath("/"), None))
+
+    def has_gpu_operator(self) -> bool:
+        return self.path("/run/nvidia/validations").is_dir()
 
     def boot_id(self) -> str:
         return (self.proc / "sys/kernel/random/boot_id").read_text().strip()

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 
-from vgpu_agent import metrics, nvml
+from vgpu_agent import metrics, nvml, selinux
 from vgpu_agent.agent import Agent
 from vgpu_agent.gpus.sensor import Sensor
 from vgpu_agent.options import Options
@@ -23,6 +23,7 @@ async def run(options: Options) -> None:
     async with Kube.connect() as kube:
         try:
             options.state_dir.mkdir(parents=True, exist_ok=True)
+            selinux.label(options.state_dir, options.host)
             agent = Agent(kube, options, _sensor(options))
         except OSError as error:
             raise SetupError(f"{error}. Choose a --state-dir that the agent can write.") from None
@@ -45,10 +46,12 @@ async def _work(kube: Kube, agent: Agent) -> None:
 
 def _sensor(options: Options) -> Sensor:
     if options.simulate is None:
-        return Sensor(lambda: nvml.real(options.host.driver().library), options.host)
+        return Sensor(
+            lambda: nvml.real(*(each.library for each in options.host.drivers())), options.host
+        )
     state_file = options.state_dir / "simulated.json"
     library = SimulatedNvml(
-        Machine(options.simulate, node=options.node_name, state_file=state_file)
+        Machine(options.simulate, node=options.node_name, state_file=state_file), options.host
     )
     log.info("simulating GPUs: %s", options.simulate)
     return Sensor(lambda: library, None)

@@ -32,13 +32,17 @@ CODES: dict[str, int] = {"SUCCESS": pynvml.NVML_SUCCESS} | {
 _NAMES = {code: f"NVML_ERROR_{name}" for name, code in CODES.items()}
 
 
-def real(path: Path | None) -> Library:
-    """Without a path, pynvml asks the dynamic loader."""
-    if path and pynvml.nvmlLib is None:
-        try:
-            pynvml.nvmlLib = ctypes.CDLL(str(path))
-        except OSError:
-            raise NvmlError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND) from None
+def real(*paths: Path | None) -> Library:
+    """Takes the first that loads. Without a path, pynvml asks the dynamic loader."""
+    failures = []
+    for path in filter(None, paths):
+        if pynvml.nvmlLib is None:
+            try:
+                pynvml.nvmlLib = ctypes.CDLL(str(path))
+            except OSError as error:
+                failures.append(error)
+    if failures and pynvml.nvmlLib is None:
+        raise NvmlError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND) from failures[0]
     return pynvml
 
 

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.gpus.faults import Fault
@@ -48,7 +48,9 @@ class Circumstances:
     outage: str
     foreign_mib: Mapping[str, int]
     profile: Profile
-    in_conflict: bool
+    closed: bool  # To new slices.
+    cdi: Container[str]  # The UUIDs of the GPUs that are handed over by CDI.
+    has_gpu_operator: bool
     booked: Booked
 
 
@@ -79,7 +81,7 @@ def _offered(
     profile, fault = now.profile, now.faults.get(card.uuid)
     foreign_mib = now.foreign_mib.get(card.uuid, 0)
     usable_mib = max(0, physical_mib - profile.reserved_memory_mib - foreign_mib)
-    closed = now.in_conflict or profile.excludes(card.uuid, card.index)
+    closed = now.closed or profile.excludes(card.uuid, card.index)
     status = GpuStatus(
         uuid=card.uuid,
         index=card.index,
@@ -92,6 +94,7 @@ def _offered(
         healthy=not (fault or now.outage),
         reason=fault.reason if fault else now.outage,
         fault=fault.id if fault else "",
+        cdi=card.uuid in now.cdi,
         topology=card.topology,
     )
     # The kubelet fails a pod whose slots are gone when it admits it, as it does after a reboot.
@@ -111,6 +114,8 @@ def _totals(gpus: Sequence[OfferedGpu], now: Circumstances) -> Amounts:
         names.MEMORY_PERCENT: len(gpus) * math.floor(100 * scaling),
         names.CORES: len(gpus) * 100,
     }
+    if now.has_gpu_operator:
+        totals[names.GPU_OPERATOR_MARK] = len(gpus)
     return {
         name: max(total, min(LARGEST, now.booked.requests.get(name, 0)))
         for name, total in totals.items()

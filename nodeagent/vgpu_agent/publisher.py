@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from vgpu_agent.kubelet.handover import RUNTIME_NOT_READY
 from vgpu_agent.view import NodeView
 from vgpu_api import events, names, paths, quantity, requests, tasks
 from vgpu_api.kube import Kube, KubeError
@@ -114,6 +115,6 @@ def _says(vgpunode: VGPUNode | None, status: AgentStatus) -> bool:
 def _node_condition(status: AgentStatus) -> Condition:
     """For those who watch Nodes: the problems that keep all new slices away."""
     for each in status.conditions:
-        if each.type in ("NVMLUnavailable", "Conflict"):
+        if each.type in ("NVMLUnavailable", "Conflict", RUNTIME_NOT_READY):
             return Condition(_NODE_CONDITION, "True", each.type, each.message)
     return Condition(_NODE_CONDITION, "False", "AsExpected", "")

@@ -1,6 +1,6 @@
 """Notices another plugin that hands out this node's GPUs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from vgpu_api import quantity
 from vgpu_api.objects import Condition, Node, NodeStatus
@@ -16,10 +16,15 @@ RESOURCES = (
     "koordinator.sh/gpu-memory-ratio",
     "aliyun.com/gpu-mem",
 )
+_DRA_DRIVERS = ("gpu.nvidia.com", "hami-core-gpu.project-hami.io")
 
 
 def conflict(
-    node: Node | None, pods: Iterable[Pod], resources: Sequence[str], handed_over: str | None
+    node: Node | None,
+    pods: Iterable[Pod],
+    resources: Sequence[str],
+    handed_over: str | None,
+    dra_drivers: Container[str] = (),
 ) -> Condition | None:
     """`handed_over` is when the node's VGPUNode was created."""
     status = node.status if node else NodeStatus()
@@ -27,7 +32,11 @@ def conflict(
         if quantity.parse(status.allocatable.get(resource, 0)):
             cure = "remove that plugin from this node"
             return _conflict("OtherPlugin", f"another plugin offers {resource} here; {cure}")
-    # The kubelet admits a pod that asks for what the Node does not list, and gives it nothing.
+    for driver in _DRA_DRIVERS:
+        if driver in dra_drivers:
+            cure = "remove that driver's GPU plugin from this node"
+            return _conflict("OtherPlugin", f"the DRA driver {driver} offers these GPUs; {cure}")
+    # With no such driver, a pod that asks for what the Node does not list is given nothing.
     listed = [resource for resource in resources if resource in status.capacity]
     for pod in pods:
         is_new = handed_over and (pod.metadata.creation_timestamp or "") > handed_over

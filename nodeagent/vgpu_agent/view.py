@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vgpu_agent import profile
+from vgpu_agent.dra_drivers import DraDrivers
 from vgpu_agent.profile import Profile, VGPUProfile
 from vgpu_api import paths, slices, tasks
 from vgpu_api.errors import InvalidError
@@ -28,10 +29,12 @@ class NodeView:
         )
         self._profiles: Mirror[VGPUProfile] = mirror(paths.VGPUPROFILES, VGPUProfile)
         self._all: list[Mirror[Any]] = [self.pods, self._nodes, self._vgpunodes, self._profiles]
+        self.dra_drivers = DraDrivers(kube, name, notify)
         self._labels: dict[str, str] = {}
 
     async def run(self) -> None:
-        await tasks.race(*(mirror.run() for mirror in self._all))
+        await self.dra_drivers.load()
+        await tasks.race(self.dra_drivers.run(), *(mirror.run() for mirror in self._all))
 
     async def sync(self) -> None:
         for mirror in self._all:

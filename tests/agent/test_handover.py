@@ -54,8 +54,9 @@ async def test_row_12_the_variable_comes_with_device_nodes(node, library, device
     response = await response_to(node, "p", (1, 14_912, 100), gpu=1)
     assert node.host.driver().library == node.host.path(f"{library}/libnvidia-ml.so.1")
     assert response.envs["NVIDIA_VISIBLE_DEVICES"] == node.uuids[1]
+    # The simulator numbers its device nodes from the last GPU to the first.
     assert {each.container_path: each.host_path for each in response.devices} == {
-        f"/dev/{name}": f"{devices}/{name}" for name in ("nvidia1", "nvidiactl", "nvidia-uvm")
+        f"/dev/{name}": f"{devices}/{name}" for name in ("nvidia0", "nvidiactl", "nvidia-uvm")
     }
     assert mounts_of(response) == mounts
     named = f"/var/run/nvidia-container-devices/{response.envs['VGPU_GPUS']}"
@@ -96,6 +97,25 @@ async def test_rows_13_and_14_parts_of_a_gpu_get_the_library_once_it_is_there(no
     assert str(Path(part.envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"]).parent) in mounts
     whole = await response_to(node, "whole", *((at, 14_912, 100) for at in range(2, 6)), gpu=4)
     assert not mounts_of(whole)
+
+
+async def test_a_pod_can_do_without_the_library(node):
+    deliver(node, b"1")
+    await node.start_as_if_real("T4")
+    declining = pod("p", memory=1000, annotations={"vgpu.io/preload": " False"})
+    assert not mounts_of((await node.run(declining, main=[(0, 1000)])).responses["main"])
+
+
+async def test_on_gke_the_drivers_libraries_are_preloaded_after_the_cap(node):
+    node.write_on_host("/home/kubernetes/bin/nvidia/lib64/libnvidia-ml.so.1")
+    deliver(node, b"1")
+    await node.start_as_if_real("T4")
+    mounts = mounts_of(await response_to(node, "p", (0, 1000), memory=1000))
+    assert mounts["/etc/ld.so.preload"].read_text().split() == [
+        "/usr/local/vgpu/libvgpu.so",
+        "/usr/local/nvidia/lib64/libcuda.so.1",
+        "/usr/local/nvidia/lib64/libnvidia-ml.so.1",
+    ]
 
 
 async def test_row_16_mounted_files_never_change_come_back_and_go_with_their_pod(cluster, node):

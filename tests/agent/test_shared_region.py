@@ -9,7 +9,7 @@ import pytest
 
 from tests.agent.test_handover import deliver, mounts_of
 from tests.support.builders import MIB, pod
-from vgpu_agent.enforcement import shared_region
+from vgpu_agent.enforcement import shared_region, side_effects
 from vgpu_api.slices import Slice
 from vgpu_protos import deviceplugin_pb2 as pb
 
@@ -19,6 +19,7 @@ REGION, FOLDER = "/tmp/cudevshr.cache", "/usr/local/vgpu/cache"
 @pytest.fixture
 def layouts(monkeypatch):
     monkeypatch.setattr(shared_region, "can_seed_for", lambda library: library.endswith(b"ours"))
+    monkeypatch.setattr(side_effects, "remove_from", lambda library: library)
 
 
 async def start(node, version):

@@ -45,7 +45,7 @@ def stub(stub_root, monkeypatch):
 @pytest.fixture
 def simulated(tmp_path):
     gpus = simulator.Machine("H100,RTX-4090,T4", node="n", state_file=tmp_path / "state")
-    library = SimulatedNvml(gpus)
+    library = SimulatedNvml(gpus, Host())
     library.nvmlInit()
     return library
 

@@ -39,6 +39,7 @@ class Machine(GpuNode):
     def __init__(self, cluster, driver):
         super().__init__(cluster)
         self.driver = driver
+        self.new_container = Container
         self._tenants = []
 
     async def start(self, *flags):
@@ -114,7 +115,10 @@ class Tenant:
     def _start(self):
         machine, response = self._machine, self._admitted.responses["main"]
         name = container_id(self._admitted.pod.metadata.uid, "main")
-        return Container(machine.folder, name, response, driver=machine.driver.folder).start()
+        container = machine.new_container(
+            machine.folder, name, response, driver=machine.driver.folder
+        )
+        return container.start()
 
 
 class Process:

@@ -62,6 +62,21 @@ async def test_a_restarted_container_has_its_whole_slice_again(machine):
     assert not await process.allocate(1100)
 
 
+async def test_the_library_leaves_the_umask_and_the_signals_alone(machine):
+    process = await (await machine.launch("p", 4096)).spawn()
+    assert await process.umask() == 0o027
+    assert await process.signals_heard() == 2
+    assert await process.allocate(1000)
+
+
+async def test_programs_start_where_the_loader_finds_no_driver(machine, tmp_path):
+    machine.driver = machine.driver._replace(folder=tmp_path)
+    shell = await (await machine.launch("p", 4096)).container.exec("cat", "/proc/self/maps", env={})
+    loaded, _ = await shell.communicate()
+    assert b"libvgpu.so" in loaded
+    assert b"libcuda" not in loaded
+
+
 async def test_the_limit_can_be_changed_in_a_running_process(machine):
     tenant = await machine.launch("p", 4096)
     process = await tenant.spawn()

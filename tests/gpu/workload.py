@@ -5,6 +5,8 @@ It runs inside a container, on a Python that need have nothing of this project i
 
 import ctypes
 import json
+import os
+import signal
 import sys
 import time
 
@@ -16,7 +18,10 @@ class DriverApi:
     """Needs no more than the driver's own library."""
 
     def __init__(self):
-        self._held = []
+        self._held, self._signals = [], []
+        os.umask(0o027)
+        for number in signal.SIGUSR1, signal.SIGUSR2:
+            signal.signal(number, lambda number, frame: self._signals.append(number))
         self._cuda = cuda = ctypes.CDLL("libcuda.so.1")
         context = ctypes.c_void_p()
         assert cuda.cuInit(0) == cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
@@ -39,6 +44,14 @@ class DriverApi:
     def release(self):
         while self._held:
             assert self._cuda.cuMemFree_v2(self._held.pop()) == 0
+
+    def umask(self):
+        return os.umask(0)
+
+    def signals_heard(self):
+        for number in signal.SIGUSR1, signal.SIGUSR2:
+            signal.raise_signal(number)
+        return len(self._signals)
 
     def memory(self):
         """The MiB that are used, and that there are, as the process sees them."""

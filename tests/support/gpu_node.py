@@ -74,7 +74,7 @@ class GpuNode:
         await self._cancel("agent")
         self.state_dir.mkdir(exist_ok=True)
         source, history = str(self.folder / "gpus.yaml"), self.folder / "machine.json"
-        self.nvml = SimulatedNvml(Machine(source, node="n", state_file=history))
+        self.nvml = SimulatedNvml(Machine(source, node="n", state_file=history), self.host)
         options = Options(
             node_name="n",
             kubelet_dir=self.folder,

@@ -20,6 +20,8 @@ _serial = itertools.count()
 
 
 class Container:
+    runtime = ("runc",)
+
     def __init__(self, folder, container_id, response, *, driver):
         """`driver` is the folder of libcuda.so.1 and libnvidia-ml.so.1."""
         self.env = dict(response.envs)
@@ -27,20 +29,18 @@ class Container:
         self._response = response
         self._driver = driver
         self._bundle = folder / f"container-{next(_serial)}"
-        self._runc = ["runc", f"--root={folder / 'runc'}"]
+        self._runc = [*self.runtime, f"--root={folder / 'runc'}"]
         self._children = []
 
     def start(self):
         root = self._bundle / "rootfs"
         root.mkdir(parents=True)
-        # As NVIDIA's runtime does, so that the loader needs no variable to find the driver.
-        cache = self._bundle / "ld.so.cache"
-        subprocess.run(["ldconfig", "-X", "-i", "-C", cache, self._driver], check=True)
         (self._bundle / "config.json").write_text(json.dumps(self._config(root)))
         with (self._bundle / "log").open("w") as log:
-            command = [*self._runc, "run", "--detach", f"--bundle={self._bundle}", self._id]
+            command = [*self._runc, "create", f"--bundle={self._bundle}", self._id]
             done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         assert done.returncode == 0, (self._bundle / "log").read_text()
+        subprocess.run([*self._runc, "start", self._id], check=True)
         return self
 
     async def exec(self, *command, env):
@@ -59,25 +59,34 @@ class Container:
         await asyncio.gather(*(child.communicate() for child in self._children))
         self._children.clear()
 
+    def _bring_driver(self):
+        """Returns the mounts that bring it, and the other paths that the image must leave free."""
+        # As NVIDIA's runtime does, so that the loader needs no variable to find the driver.
+        cache = self._bundle / "ld.so.cache"
+        subprocess.run(["ldconfig", "-X", "-i", "-C", cache, self._driver], check=True)
+        return [bind(self._driver, self._driver), bind(cache, "/etc/ld.so.cache")], []
+
     def _config(self, root):
-        given = [
-            _bind(REPO, REPO, read_only=True),
-            _bind(self._driver, self._driver, read_only=True),
-            _bind(self._bundle / "ld.so.cache", "/etc/ld.so.cache", read_only=True),
-            *(_bind(m.host_path, m.container_path, m.read_only) for m in self._response.mounts),
-        ]
+        driver, left_free = self._bring_driver()
+        handed_over = (
+            bind(m.host_path, m.container_path, m.read_only) for m in self._response.mounts
+        )
+        given = [bind(REPO, REPO), *driver, *handed_over]
+        mount_points = [*(each["destination"] for each in given), *left_free]
         devices = [_device(each) for each in self._response.devices]
+        cdi = [each.name for each in self._response.cdi_devices]
         mounts = [
             {"destination": "/proc", "type": "proc"},
             {"destination": "/dev", "type": "tmpfs", "options": ["mode=755"]},
             {"destination": "/dev/shm", "type": "tmpfs"},
             {"destination": "/sys", "type": "sysfs", "options": ["ro"]},
-            *_image(Path("/"), root, [Path(each["destination"]) for each in given]),
+            *_image(Path("/"), root, list(map(Path, mount_points))),
             *given,
         ]
         return {
             "ociVersion": "1.0.2",
             "root": {"path": str(root), "readonly": True},
+            "annotations": {"cdi.k8s.io/vgpu": ",".join(cdi)} if cdi else {},
             "process": _process(["sleep", "infinity"], self.env),
             "mounts": [{"source": "none"} | mount for mount in mounts],
             "linux": {
@@ -115,10 +124,10 @@ def _image(folder, root, mount_points):
             inside.mkdir()
             yield from _image(path, root, mount_points)
         else:
-            yield _bind(path, path, read_only=True)
+            yield bind(path, path)
 
 
-def _bind(source, destination, read_only):
+def bind(source, destination, read_only=True):
     options = ["rbind", "ro" if read_only else "rw"]
     return {"destination": str(destination), "source": str(source), "options": options}
 

@@ -18,7 +18,7 @@ spec:
       priorityClassName: system-node-critical
       enableServiceLinks: false
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
-      nodeSelector: {{ include "vgpu.nodeSelector" . }}
+      nodeSelector: {{ include "vgpu.nodeSelector" . | fromJson | merge dict (.Values.agent.nodeSelector | default dict) | toJson }}
       tolerations: {{ toJson .Values.agent.tolerations }}
       # NVML names processes by their host IDs, and the watchdog reads their cgroups.
       hostPID: true
@@ -75,6 +75,8 @@ spec:
             - {name: state, mountPath: {{ .Values.agent.stateDir | quote }}}
             # The driver's library, CDI specs, the runtime's settings and cgroups, also later ones.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+            # Beside the GPU Operator, the agent writes a CDI spec of single GPUs.
+            - {name: cdi, mountPath: /host/run/cdi}
       volumes:
         - name: device-plugins
           hostPath: {path: {{ .Values.agent.devicePluginsDir | quote }}, type: Directory}
@@ -84,3 +86,5 @@ spec:
           hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}
         - name: host
           hostPath: {path: /}
+        - name: cdi
+          hostPath: {path: /run/cdi, type: DirectoryOrCreate}

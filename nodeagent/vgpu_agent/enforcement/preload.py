@@ -11,7 +11,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from vgpu_agent import state
-from vgpu_agent.enforcement import shared_region
+from vgpu_agent.enforcement import shared_region, side_effects
+from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER
 from vgpu_agent.kubelet.grants import Grant
 from vgpu_api import variables
 from vgpu_protos import deviceplugin_pb2 as pb
@@ -20,6 +21,12 @@ log = logging.getLogger(__name__)
 
 # The second is where the library looks if no variable tells it.
 _REGIONS_IN_CONTAINER = (variables.SHARED_REGION_PATH, "/tmp/cudevshr.cache")
+_PRELOADED = (variables.LIBRARY_PATH,)
+# On GKE only LD_LIBRARY_PATH leads to the driver, and many images and all SSH sessions lack it.
+_PRELOADED_ON_GKE = (
+    *_PRELOADED,
+    *(f"{GKE_DRIVER_IN_CONTAINER}/lib64/{name}" for name in ("libcuda.so.1", "libnvidia-ml.so.1")),
+)
 _ELF = b"\x7fELF"
 
 
@@ -35,6 +42,7 @@ class Preload:
         self._caches = state_dir / "containers"
         self._lock = state_dir / "vgpulock"
         self._list = state_dir / "ld.so.preload"
+        self._gke_list = state_dir / "ld.so.preload.gke"
         self._stamp: tuple[int, int] | None = None
         self._seedable: dict[str, bool] = {}
 
@@ -56,9 +64,10 @@ class Preload:
             shared = dict.fromkeys(_REGIONS_IN_CONTAINER, self._region_of(grant))
         else:
             shared = {posixpath.dirname(variables.SHARED_REGION_PATH): self._cache_of(grant)}
+        on_gke = any(mount.container_path == GKE_DRIVER_IN_CONTAINER for mount in response.mounts)
         for inside, outside, read_only in (
             (variables.LIBRARY_PATH, self._libraries / grant.library, True),
-            ("/etc/ld.so.preload", self._list, True),
+            ("/etc/ld.so.preload", self._gke_list if on_gke else self._list, True),
             *((inside, outside, False) for inside, outside in shared.items()),
             ("/tmp/vgpulock", self._lock, False),
         ):
@@ -83,11 +92,13 @@ class Preload:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o777)  # The container may run as anyone.
         self._caches.chmod(0o700)
-        for path in self._list, self._libraries / grant.library, self._region_of(grant):
+        lists = {self._list: _PRELOADED, self._gke_list: _PRELOADED_ON_GKE}
+        for path in *lists, self._libraries / grant.library, self._region_of(grant):
             if path.is_dir():  # What a runtime makes of a mount whose source is missing.
                 shutil.rmtree(path)
-        if not self._list.is_file():
-            state.write_atomically(self._list, f"{variables.LIBRARY_PATH}\n".encode())
+        for path, libraries in lists.items():
+            if not path.is_file():
+                state.write_atomically(path, "".join(f"{each}\n" for each in libraries).encode())
         if not (missing := self._libraries / grant.library).is_file() and self.library:
             missing.hardlink_to(self._libraries / self.library)
 
@@ -134,6 +145,8 @@ class Preload:
         """The loader only warns of a file that is no library, and the limit would be gone."""
         if not content.startswith(_ELF):
             return ""
+        if shared_region.can_seed_for(content):
+            content = side_effects.remove_from(content)
         path = self._libraries / f"libvgpu-{hashlib.sha256(content).hexdigest()[:16]}.so"
         if not path.exists():
             self._libraries.mkdir(exist_ok=True)

@@ -9,6 +9,8 @@ import io
 from collections.abc import Sequence
 from ctypes import c_char, c_int32, c_uint32, c_uint64
 
+from elftools.elf.elffile import ELFFile
+
 from vgpu_api.quantity import MIB
 from vgpu_api.slices import Slice
 
@@ -71,8 +73,6 @@ def can_seed_for(library: bytes) -> bool:
 
 def _layout_in(library: bytes) -> tuple[dict[str, int], int] | None:
     """The offset of each field, and the size of the whole."""
-    from elftools.elf.elffile import ELFFile  # It takes 7 MiB, which a node without it is spared.
-
     for unit in ELFFile(io.BytesIO(library)).get_dwarf_info().iter_CUs():
         for entry in unit.get_top_DIE().iter_children():
             if (name := entry.attributes.get("DW_AT_name")) and name.value == b"shared_region_t":

@@ -12,7 +12,7 @@ from vgpu_agent.kubelet.identification import Candidate, Identifier, Unidentifie
 from vgpu_agent.kubelet.pod_resources import KubeletSilentError, PodResources
 from vgpu_agent.offer import Offer
 from vgpu_agent.view import NodeView
-from vgpu_api import slices
+from vgpu_api import names, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.pods import Pod
 from vgpu_api.slices import Slice, Slices
@@ -106,6 +106,7 @@ class Allocator:
     def _checked_grant(self, pod: Pod, container: str) -> Grant:
         ask, held = last_line.slices_for(pod, container)
         last_line.check_room(pod, self._admitted_besides(pod), self._offer().gpus)
+        declined = pod.metadata.annotations.get(names.PRELOAD, "").strip().casefold() == "false"
         return Grant(
             uid=pod.metadata.uid,
             pod=pod.key,
@@ -113,7 +114,7 @@ class Allocator:
             slots=frozenset(),
             slices=held,
             whole=ask.whole,
-            library="" if ask.whole else self._library_for(held),
+            library="" if ask.whole or declined else self._library_for(held),
         )
 
     def _admitted_besides(self, pod: Pod) -> Iterator[tuple[Pod, Slices]]:

@@ -1,65 +1,123 @@
-"""Finds the names under which the node's CDI specs know its GPUs."""
+"""The names under which CDI knows the node's GPUs.
+
+The GPU Operator's toolkit writes a spec with one device, for all GPUs. The spec of single GPUs
+comes from its device plugin, which we replace, so we split the first into one of our own.
+"""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import yaml
 
+from vgpu_agent import state
 from vgpu_agent.gpus.cards import Card
-from vgpu_agent.host import Host
+from vgpu_agent.host import CONTROL_DEVICES, Host
+from vgpu_api import names
+from vgpu_api.objects import Model
 
 log = logging.getLogger(__name__)
 
 _FOLDERS = ("/etc/cdi", "/run/cdi")
-_KINDS = ("nvidia.com/gpu", "k8s.device-plugin.nvidia.com/gpu")
+_OUR_FILE = "/run/cdi/vgpu.io-gpu.json"
+# Not k8s.device-plugin.nvidia.com/gpu. That spec is gone after a reboot, and the kubelet would
+# go on asking for its names.
+_TOOLKIT_KIND, _ALL_GPUS_KIND = "nvidia.com/gpu", "management.nvidia.com/gpu"
 
 
-class _Device(msgspec.Struct):
+class _Edits(Model, frozen=True):
+    """A device's. Other kinds of edit, such as mounts, serve all GPUs and are not split."""
+
+    device_nodes: tuple[dict[str, Any], ...] = ()
+    additional_gids: tuple[int, ...] = ()
+
+
+class _Device(Model, frozen=True):
     name: str | int
+    container_edits: _Edits = _Edits()
 
 
-class _Spec(msgspec.Struct):
+class _Spec(Model, frozen=True):
     kind: str
-    devices: list[_Device] = []
+    cdi_version: str = ""
+    devices: tuple[_Device, ...] = ()
+    container_edits: dict[str, Any] = {}
 
 
 class CdiSpecs:
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._names: dict[tuple[Path, int], set[str]] = {}
+        self._specs: dict[tuple[Path, int], _Spec | None] = {}
+        self._complaint = ""
 
-    def names_for(self, cards: Sequence[Card]) -> list[str] | None:
-        """None unless one kind of spec names them all."""
-        known = self._known()
-        for kind in _KINDS:
-            for names in (
-                [f"{kind}={card.uuid}" for card in cards],
-                [f"{kind}={card.index}" for card in cards],
-            ):
-                if known.issuperset(names):
-                    return names
-        return None
-
-    def _known(self) -> set[str]:
-        files = [
-            (path, path.stat().st_mtime_ns)
-            for folder in _FOLDERS
-            for path in self._host.path(folder).glob("*")
-            if path.suffix in (".json", ".yaml") and path.is_file()
-        ]
-        self._names = {
-            key: self._names[key] if key in self._names else _read(key[0]) for key in files
+    def names_for(self, cards: Sequence[Card]) -> dict[str, str]:
+        """By UUID, for those of the node's GPUs that have one. Keeps our own spec up to date."""
+        specs = self._current()
+        if all_gpus := next((spec for spec in specs if spec.kind == _ALL_GPUS_KIND), None):
+            specs = [spec for spec in specs if spec.kind != names.GPU]
+            specs += self._save(_split(all_gpus, cards))
+        known = {f"{spec.kind}={device.name}" for spec in specs for device in spec.devices}
+        return {
+            card.uuid: found[0]
+            for card in cards
+            if (found := [name for name in _possible_names(card) if name in known])
         }
-        return set().union(*self._names.values())
+
+    def _current(self) -> list[_Spec]:
+        files = {}
+        for folder in _FOLDERS:
+            for path in sorted(self._host.path(folder).glob("*")):
+                try:
+                    key = path, path.stat().st_mtime_ns
+                except OSError:  # It is being replaced.
+                    continue
+                if path.suffix in (".json", ".yaml"):
+                    files[key] = self._specs[key] if key in self._specs else _read(path)
+        self._specs = files
+        return list(filter(None, files.values()))
+
+    def _save(self, spec: _Spec) -> list[_Spec]:
+        """Returns it, unless it has no device or cannot be written."""
+        path = self._host.path(_OUR_FILE)
+        if spec.devices and spec not in self._specs.values():
+            try:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                state.write_atomically(path, msgspec.json.encode(spec))
+            except OSError as error:
+                if str(error) != self._complaint:
+                    log.error("cannot write our CDI spec: %s. Upgrade the chart too.", error)
+                self._complaint = str(error)
+                return []
+        return [spec]
 
 
-def _read(path: Path) -> set[str]:
+def _possible_names(card: Card) -> list[str]:
+    return [
+        f"{_TOOLKIT_KIND}={card.uuid}",
+        f"{_TOOLKIT_KIND}={card.index}",
+        f"{names.GPU}={card.uuid}",
+    ]
+
+
+def _split(all_gpus: _Spec, cards: Sequence[Card]) -> _Spec:
+    """Each GPU gets its own device node and the control nodes, but not those that manage MIG."""
+    devices = []
+    for card in cards:
+        own = f"/dev/nvidia{card.minor}"
+        wanted = (own, *(f"/dev/{name}" for name in CONTROL_DEVICES))
+        for edits in (device.container_edits for device in all_gpus.devices[:1]):
+            nodes = tuple(node for node in edits.device_nodes if node.get("path") in wanted)
+            if any(node["path"] == own for node in nodes):
+                devices.append(_Device(card.uuid, _Edits(nodes, edits.additional_gids)))
+    return msgspec.structs.replace(all_gpus, kind=names.GPU, devices=tuple(devices))
+
+
+def _read(path: Path) -> _Spec | None:
     decode = msgspec.json.decode if path.suffix == ".json" else msgspec.yaml.decode
     try:
-        spec = decode(path.read_bytes(), type=_Spec)
+        return decode(path.read_bytes(), type=_Spec)
     except (OSError, ValueError, yaml.YAMLError) as error:
         log.warning("ignoring the CDI spec %s: %s", path, error)
-        return set()
-    return {f"{spec.kind}={device.name}" for device in spec.devices}
+        return None

@@ -1,17 +1,19 @@
 """Turns a grant into what the container runtime needs to honour it."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import PurePosixPath
 
 from vgpu_agent.gpus.cards import Card
-from vgpu_agent.host import GKE_DRIVER, Host
+from vgpu_agent.host import CONTROL_DEVICES, GKE_DRIVER, GKE_DRIVER_IN_CONTAINER, Host
 from vgpu_agent.kubelet.cdi import CdiSpecs
 from vgpu_agent.kubelet.grants import Grant
+from vgpu_agent.runtime import RuntimeSettings
 from vgpu_api import variables
+from vgpu_api.objects import Condition
 from vgpu_protos import deviceplugin_pb2 as pb
 
-_CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
+RUNTIME_NOT_READY = "RuntimeNotReady"
 
 
 class CdiUse(enum.StrEnum):
@@ -28,37 +30,74 @@ class Handover:
         self._cdi = cdi
         self._specs = host and CdiSpecs(host)
 
-    def response(
-        self, grant: Grant, cards: Sequence[Card], runtime: str
-    ) -> pb.ContainerAllocateResponse:
-        found = self._specs and self._runtime_has_cdi(runtime) and self._specs.names_for(cards)
-        response = pb.ContainerAllocateResponse(
-            envs=variables.of_slices(grant.slices, by_cdi=bool(found))
+    def cdi_names(self, cards: Sequence[Card], runtime: str) -> dict[str, str]:
+        """By UUID, for those of the node's GPUs that are handed over by CDI."""
+        return self._specs.names_for(cards) if self._specs and self._uses_cdi(runtime) else {}
+
+    def obstacle(self, cards: Sequence[Card], cdi_names: Container[str]) -> Condition | None:
+        """Why a container would not get the driver."""
+        host = self._host
+        if host is None or all(card.uuid in cdi_names for card in cards):
+            return None
+        settings, driver = RuntimeSettings(host), host.driver()
+        if settings.knows_only_all_gpus and self._cdi is not CdiUse.NEVER:
+            return _not_ready(
+                "NoCDI",
+                "the GPU Operator's toolkit needs CDI, and its spec is missing or the runtime "
+                "has CDI off. Check the toolkit's pod; where containerd 1.7 has enable_cdi in a "
+                "file that the agent does not read, set agent.cdi=always",
+            )
+        if settings.has_nvidia_runtime or driver.root == GKE_DRIVER or driver.library is None:
+            return None
+        if host.has_gpu_operator():
+            return _not_ready("NoToolkit", "the GPU Operator has not installed its toolkit yet")
+        # Only a report, since the runtime's files may be where we do not look.
+        message = (
+            "found no NVIDIA runtime and no usable CDI spec, so containers get no driver; install "
+            "the NVIDIA Container Toolkit, and run `nvidia-ctk runtime configure`"
         )
-        if found:
-            response.cdi_devices.extend(pb.CDIDevice(name=name) for name in found)
+        return Condition("NoRuntime", "True", "NoToolkit", message)
+
+    def response(
+        self, grant: Grant, cards: Sequence[Card], cdi_names: Mapping[str, str]
+    ) -> pb.ContainerAllocateResponse:
+        by_cdi = all(each.gpu in cdi_names for each in grant.slices)
+        response = pb.ContainerAllocateResponse(
+            envs=variables.of_slices(grant.slices, by_cdi=by_cdi)
+        )
+        if by_cdi:
+            response.cdi_devices.extend(pb.CDIDevice(name=cdi_names[s.gpu]) for s in grant.slices)
         elif self._host:
             _add_devices(response, self._host, cards)
         return response
 
-    def _runtime_has_cdi(self, runtime: str) -> bool:
+    def _uses_cdi(self, runtime: str) -> bool:
         """containerd 1 drops CDI devices without a word, unless it was configured for them."""
-        if self._cdi is CdiUse.AUTO:
-            return not runtime.startswith(("containerd://1.", "docker://"))
-        return self._cdi is CdiUse.ALWAYS
+        if self._cdi is not CdiUse.AUTO:
+            return self._cdi is CdiUse.ALWAYS
+        if runtime.startswith("containerd://1.7") and self._host:
+            return RuntimeSettings(self._host).enables_cdi
+        return not runtime.startswith(("containerd://1.", "docker://"))
+
+
+def _not_ready(reason: str, why: str) -> Condition:
+    """The kubelet keeps our first answer for good, so a pod must not come before its GPU can."""
+    return Condition(RUNTIME_NOT_READY, "True", reason, f"no new slices: {why}")
 
 
 def _add_devices(response: pb.ContainerAllocateResponse, host: Host, cards: Sequence[Card]) -> None:
     """Access that only NVIDIA's hook granted is lost when systemd reloads."""
     root = host.driver().root
-    for name in *(f"nvidia{card.minor}" for card in cards), *_CONTROL_DEVICES:
+    for name in *(f"nvidia{card.minor}" for card in cards), *CONTROL_DEVICES:
         places = (root / "dev" / name, PurePosixPath("/dev") / name)
         if found := next((place for place in places if host.path(place).exists()), None):
             response.devices.add(
                 container_path=f"/dev/{name}", host_path=str(found), permissions="rw"
             )
     if root == GKE_DRIVER:  # There is no NVIDIA runtime to bring the libraries.
-        response.mounts.add(container_path="/usr/local/nvidia", host_path=str(root), read_only=True)
+        response.mounts.add(
+            container_path=GKE_DRIVER_IN_CONTAINER, host_path=str(root), read_only=True
+        )
         return
     for card in cards:  # A runtime that is set not to trust the variable reads these instead.
         path = f"/var/run/nvidia-container-devices/{card.uuid}"

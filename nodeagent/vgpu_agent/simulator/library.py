@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from vgpu_agent import nvml
+from vgpu_agent.host import Host
 from vgpu_agent.nvml import Handle, NvmlError, api
 from vgpu_agent.simulator import spec
 from vgpu_agent.simulator.machine import Machine, SimulatedGpu
@@ -52,10 +53,11 @@ def _handle(gpu: SimulatedGpu) -> Handle:
 
 
 class SimulatedNvml:
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, machine: Machine, host: Host) -> None:
         self.memory_limits: dict[tuple[str, str], int] = {}
         """Bytes, by GPU and cgroup."""
         self._machine = machine
+        self._host = host
         self._sessions = 0
 
     def numa_node(self, handle: Handle) -> int:
@@ -91,7 +93,7 @@ class SimulatedNvml:
 
     @_on_device
     def nvmlDeviceGetMinorNumber(self, gpu: SimulatedGpu) -> int:
-        return gpu.index
+        return len(self._machine.gpus) - 1 - gpu.index  # Real ones need not equal the index either.
 
     @_on_device
     def nvmlDeviceGetPciInfo(self, gpu: SimulatedGpu) -> Any:
@@ -186,6 +188,8 @@ class SimulatedNvml:
     @_on_device
     def nvmlDeviceSetMemoryLimits_v1(self, gpu: SimulatedGpu, limits: Any) -> None:
         _needs(self._driver >= 615, api.NVML_ERROR_FUNCTION_NOT_FOUND)
+        _needs(limits.softLimit <= limits.hardLimit, api.NVML_ERROR_INVALID_ARGUMENT)
+        _needs(self._host.path(limits.nameSpace).is_dir(), api.NVML_ERROR_OPERATING_SYSTEM)
         self.memory_limits[gpu.history.uuid, limits.nameSpace] = limits.hardLimit
 
     @_on_device
