@@ -69,11 +69,14 @@ async def test_the_operator_works_under_its_role_and_its_annotation_is_final(clu
         ("large", {"annotations": {"vgpu.io/hold": "{}"}}, "is the operator's"),
         ("p", {"labels": {"vgpu.io/queue": "rich"}}, "cannot change"),
         ("p", {"labels": {"vgpu.io/gang": "other"}}, "cannot change"),
+        ("p", {"annotations": {"vgpu.io/preload": "false"}}, "cannot change"),
     ):
         assert words in await refusal(
             cluster.kube.patch(paths.pod("default", path), {"metadata": metadata})
         )
     await cluster.kube.patch(paths.pod("default", "p"), {"metadata": {"labels": {"team": "a"}}})
+    waiting = {"metadata": {"annotations": {"vgpu.io/preload": "false"}}}
+    await cluster.kube.patch(paths.pod("default", "large"), waiting)
 
 
 async def test_another_scheduler_cannot_assign_slices(cluster):

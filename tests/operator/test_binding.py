@@ -177,3 +177,16 @@ async def test_other_schedulers_outsized_pods_stop_nothing(cluster):
     )
     await cluster.submit(pod("p", gpu=1))
     await cluster.bound("p")
+
+
+async def test_part_of_a_gpu_waits_until_its_node_can_cap_memory(cluster):
+    missing = {"type": "NotEnforcing", "status": "True", "reason": "LibraryMissing"}
+    await cluster.add_node("n", 1000, 1000, status={"conditions": [missing | {"message": "gone"}]})
+    await cluster.start_operator()
+    await cluster.submit(pod("part", memory=100), pod("whole", gpu=1))
+    await cluster.bound("whole")
+    await cluster.waiting("part", "unable to cap GPU memory yet")
+    _, explained = await cluster.vgpu("explain", "part")
+    assert explained.count("only whole GPUs (n: gone)") == 2  # In all, and for the node.
+    await cluster.set_status("n", enforcement="preload", conditions=[])
+    await cluster.bound("part")

@@ -34,6 +34,10 @@ spec:
         object.metadata.?annotations[?'vgpu.io/gang-min'] ==
         oldObject.metadata.?annotations[?'vgpu.io/gang-min'])
       message: the queue and gang of a bound pod cannot change; recreate the pod
+    - expression: >-
+        !variables.bound || object.metadata.?annotations[?'vgpu.io/preload'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/preload']
+      message: annotation vgpu.io/preload of a bound pod cannot change; recreate the pod
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -9,7 +9,7 @@ from vgpu_api import quantity, text
 from vgpu_api.asks import Ask
 from vgpu_operator.core import placing
 from vgpu_operator.core.columns import Mask
-from vgpu_operator.core.filters import gpus, node_rules, resource_quota, resources
+from vgpu_operator.core.filters import enforcement, gpus, node_rules, resource_quota, resources
 from vgpu_operator.core.filters.volumes import Volumes
 from vgpu_operator.core.hosts import Host
 from vgpu_operator.core.ledger import Ledger
@@ -81,6 +81,7 @@ def _fits_in_total(nodes: NodeTable, pods: Sequence[Pod]) -> bool:
     usable = (
         (nodes.free_mib > 0)
         & nodes.allowed_by(shape.gpu_rules)
+        & enforcement.passing(nodes, shape)
         & node_rules.selected(nodes, shape.node_rules)
         & node_rules.tolerated(nodes, shape.node_rules)
     )
@@ -124,6 +125,9 @@ def _describe(nodes: NodeTable, shape: Shape, refusal: Refusal, rows: Mask, stat
         detail = _gpu_shortage(nodes, shape, rows, state)
     elif refusal == node_rules.TAINTED:
         detail = _taints(nodes, shape, rows)
+    elif refusal == enforcement.NO_CAP_YET:
+        first = nodes.hosts[int(rows.argmax())]
+        detail = f"{first.name}: {first.inventory and first.inventory.awaits_cap}"
     for resource, amount in shape.footprint.resources:
         if refusal == resources.short_of(resource) and resource != "pods":
             most = int(nodes.free(resource)[rows].max())

@@ -7,7 +7,7 @@ import msgspec
 from vgpu_api.asks import Ask
 from vgpu_api.objects import Taint
 from vgpu_api.slices import Load
-from vgpu_api.vgpunodes import DEFAULT_SLOTS, Topology
+from vgpu_api.vgpunodes import DEFAULT_SLOTS, Enforcement, Topology
 
 _DISPLAY_MIB = 1024  # What a display server or a monitoring tool may hold.
 
@@ -64,6 +64,7 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What a node's VGPUNode says."""
 
     gpus: tuple[Gpu, ...] = ()
-    caps_memory: bool = False
+    enforcement: str = Enforcement.WATCHDOG
+    awaits_cap: str = ""  # Why it has only the watchdog, where it should cap memory.
     unknown_cordons: tuple[str, ...] = ()
     problem: str = ""  # Why the VGPUNode cannot be used.

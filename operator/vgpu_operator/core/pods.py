@@ -139,6 +139,7 @@ class Shape(Value, frozen=True, kw_only=True):
     gpu_rules: GpuRules = ANY_GPU
     spreads_gpus: bool = False
     needs_memory_cap: bool = False
+    preload: bool = True  # False where it does without HAMi-core.
     needs_topology: str = ""  # nvlink or numa.
     node_rules: NodeRules = NodeRules()
     attracts: tuple[PodTerm, ...] = ()
@@ -149,6 +150,10 @@ class Shape(Value, frozen=True, kw_only=True):
         """Whether other pods can be in its way by more than the room that they take."""
         own = self.footprint
         return bool(self.attracts or self.spreads or own.repels or own.ports or own.claims)
+
+    @property
+    def shares_gpus(self) -> bool:
+        return not all(ask.whole for ask in self.asks)
 
     @property
     def largest_ask(self) -> Ask:

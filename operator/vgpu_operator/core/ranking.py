@@ -7,7 +7,7 @@ import numpy as np
 
 from vgpu_operator.core import topology
 from vgpu_operator.core.columns import Mask, Numbers, Scores
-from vgpu_operator.core.filters import affinity, gpus, node_rules, spread
+from vgpu_operator.core.filters import affinity, enforcement, gpus, node_rules, spread
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.packing.policy import Policy, Spread
@@ -87,18 +87,18 @@ def _packing(
 
 
 def _cost_of_gpus(nodes: NodeTable, shape: Shape) -> Scores:
-    shares = not all(ask.whole for ask in shape.asks)
+    shares = shape.shares_gpus
     several = any(ask.gpus > 1 for ask in shape.asks)
 
     def lasting() -> Scores:
         costs = np.zeros(nodes.size)
         if shares:
-            costs[~gpus.capping(nodes)] += _COST_OF_NO_CAP
+            costs[~enforcement.capping(nodes, preload=shape.preload)] += _COST_OF_NO_CAP
         if several:
             costs[~gpus.enough(nodes.gpus_where(topology.has_nvlink), 2)] += _COST_OF_NO_NVLINK
         return costs
 
-    costs = nodes.memo(("gpu costs", shares, several), lasting)
+    costs = nodes.memo(("gpu costs", shares, several, shape.preload), lasting)
     if not nodes.any_hot:
         return costs
     cool = gpus.admitting(nodes, shape, shape.largest_ask) & ~nodes.hot

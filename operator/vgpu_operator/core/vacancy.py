@@ -3,7 +3,7 @@
 import msgspec
 
 from vgpu_api import names, quantity
-from vgpu_api.vgpunodes import DEFAULT_SLOTS
+from vgpu_api.vgpunodes import DEFAULT_SLOTS, Enforcement
 from vgpu_operator.core.nodes import Gpu, Inventory, Node
 
 # Kubernetes and its autoscalers add and remove these by themselves.
@@ -19,7 +19,12 @@ def of_node(node: Node) -> Node:
 
 
 def of_inventory(inventory: Inventory) -> Inventory:
-    return msgspec.structs.replace(inventory, gpus=tuple(map(_of_gpu, inventory.gpus)))
+    return msgspec.structs.replace(
+        inventory,
+        gpus=tuple(map(_of_gpu, inventory.gpus)),
+        enforcement=Enforcement.PRELOAD if inventory.awaits_cap else inventory.enforcement,
+        awaits_cap="",
+    )
 
 
 def _of_gpu(gpu: Gpu) -> Gpu:

@@ -17,6 +17,7 @@ _KNOWN = {
         names.PLACEMENT,
         names.TOPOLOGY,
         names.ISOLATION,
+        names.PRELOAD,
         names.GANG_MIN,
         names.SLICES,
         names.HOLD,
@@ -45,6 +46,11 @@ def choice(pod: Pod, key: str, *allowed: str) -> str:
     if value and value not in allowed:
         raise InvalidError(f"annotation {key} is {value[:40]!r}; write {' or '.join(allowed)}")
     return value
+
+
+def preload(pod: Pod) -> bool:
+    """Whether its containers with part of a GPU take HAMi-core's library."""
+    return choice(pod, names.PRELOAD, "true", "false") != "false"
 
 
 def check_spelling(pod: Pod) -> None:

@@ -3,8 +3,10 @@
 import collections
 
 from vgpu_api import objects, requests
-from vgpu_api.vgpunodes import Enforcement, VGPUNode
+from vgpu_api.vgpunodes import AgentStatus, Enforcement, VGPUNode
 from vgpu_operator.core.nodes import Gpu, Inventory, Node
+
+_LONGEST_MESSAGE = 400  # It is repeated in the status of each waiting pod.
 
 
 def node(source: objects.Node) -> Node:
@@ -37,9 +39,21 @@ def inventory(source: VGPUNode) -> Inventory:
         )
         for gpu in source.status.gpus
     )
-    caps_memory = source.status.enforcement in (Enforcement.DRIVER, Enforcement.PRELOAD)
     unknown = cordoned - {name for gpu in gpus for name in (gpu.uuid.casefold(), str(gpu.index))}
-    return Inventory(gpus=gpus, caps_memory=caps_memory, unknown_cordons=tuple(sorted(unknown)))
+    return Inventory(
+        gpus=gpus,
+        enforcement=source.status.enforcement,
+        awaits_cap=_why_no_cap(source.status),
+        unknown_cordons=tuple(sorted(unknown)),
+    )
+
+
+def _why_no_cap(status: AgentStatus) -> str:
+    """Empty also where the watchdog is all that was asked for."""
+    for condition in status.conditions if status.enforcement == Enforcement.WATCHDOG else ():
+        if condition.type == "NotEnforcing" and condition.status != "False":
+            return (condition.message or condition.type)[:_LONGEST_MESSAGE]
+    return ""
 
 
 def unusable(problem: str) -> Inventory:

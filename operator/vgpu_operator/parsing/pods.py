@@ -44,6 +44,7 @@ def waiting(pod: pods.Pod) -> Pod:
         gpu_rules=keys.gpu_rules(pod),
         spreads_gpus=keys.choice(pod, names.PLACEMENT, "pack", "spread") == "spread",
         needs_memory_cap=keys.choice(pod, names.ISOLATION, "hard", "soft") == "hard",
+        preload=keys.preload(pod),
         needs_topology=keys.choice(pod, names.TOPOLOGY, "nvlink", "numa"),
         node_rules=_shared(node_rules),
         attracts=terms.required(pod, spec.affinity.pod_affinity),

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vgpu_operator.core.columns import Mask, Numbers, Scores
-from vgpu_operator.core.filters import gpus, node_rules
+from vgpu_operator.core.filters import enforcement, gpus, node_rules
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.pods import ANY_GPU, Shape
@@ -68,7 +68,7 @@ class Relief:
     def promising(self, shape: Shape, most: int) -> list[int]:
         """The rows where the least work would seem to be lost."""
         nodes = self._ledger.nodes
-        open_rows = self._touched & ~self._tried_for(shape)
+        open_rows = self._touched & ~self._tried_for(shape) & enforcement.passing(nodes, shape)
         for verdict in node_rules.check(self._ledger, shape):
             open_rows &= verdict.passing
         if not shape.asks:

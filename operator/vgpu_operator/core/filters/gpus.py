@@ -6,6 +6,7 @@ import numpy as np
 
 from vgpu_api.asks import Ask
 from vgpu_operator.core.columns import Floats, Mask, Numbers
+from vgpu_operator.core.filters import enforcement
 from vgpu_operator.core.ledger import Ledger
 from vgpu_operator.core.node_table import NodeTable
 from vgpu_operator.core.pods import ANY_GPU, Shape
@@ -13,7 +14,6 @@ from vgpu_operator.core.refusals import Change, Refusal, Verdict
 
 NOT_READY = Refusal("not ready for slices")
 WRONG_GPUS = Refusal("without a GPU of an allowed model or UUID")
-NO_CAP = Refusal("with only the watchdog, where it asks for hard isolation")
 NO_ROOM = Refusal("without enough GPU room", Change.ROOM)
 NOT_TOGETHER = Refusal("with GPU room for each container, but not for all at once", Change.ROOM)
 
@@ -27,8 +27,7 @@ def check(ledger: Ledger, shape: Shape) -> Iterator[Verdict]:
     yield Verdict(NOT_READY, nodes.ready)
     if shape.gpu_rules != ANY_GPU:
         yield Verdict(WRONG_GPUS, enough(nodes.allowed_by(shape.gpu_rules), 1))
-    if shape.needs_memory_cap:
-        yield Verdict(NO_CAP, capping(nodes))
+    yield from enforcement.verdicts(nodes, shape)
     for ask in shape.asks:
         yield Verdict(NO_ROOM, enough(admitting(nodes, shape, ask), ask.gpus))
     if len(shape.phases[0]) > 1:
@@ -43,13 +42,6 @@ def check(ledger: Ledger, shape: Shape) -> Iterator[Verdict]:
 def enough(gpus: Mask, count: int) -> Mask:
     mask: Mask = gpus.sum(axis=0, dtype=np.int8) >= count
     return mask
-
-
-def capping(nodes: NodeTable) -> Mask:
-    def compute() -> Mask:
-        return nodes.only(h.name for h in nodes.hosts if h.inventory and h.inventory.caps_memory)
-
-    return nodes.memo("capping", compute)
 
 
 def admitting(nodes: NodeTable, shape: Shape, ask: Ask, rows: Numbers | slice = _ALL) -> Mask:
