@@ -414,6 +414,8 @@ webhooks:
     objectSelector:
       matchExpressions:
         - {key: vgpu.io/adopt, operator: NotIn, values: ["false"]}
+        # With this pod, the GPU Operator tries NVIDIA's plugin on a node that is still its own.
+        - {key: app, operator: NotIn, values: [nvidia-device-plugin-validator]}
     matchConditions:
       - name: speaks-a-dialect
         expression: >-
@@ -449,6 +451,87 @@ webhooks:
           c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
           c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
           || ['vgpu.io/queue', 'vgpu.io/gang'].exists(key, key in object.metadata.?labels.orValue({}))
+  # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
+  # A selector has no "or", so there are two. No namespace matches both.
+  - name: queued.no-gpu.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    timeoutSeconds: 1
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /no-gpu}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+    matchConditions:
+      - name: no-slices
+        expression: >-
+          !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
+          c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+      - name: no-claims
+        expression: object.spec.?resourceClaims.orValue([]).size() == 0
+      - name: no-gpus-of-another-plugin
+        expression: >-
+          !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+          (name in [] ||
+          name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
+      # KAI's request is an annotation, which means something only to its scheduler.
+      - name: no-gpus-of-another-scheduler
+        expression: >-
+          object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'vgpu'] ||
+          !['gpu-memory', 'gpu-fraction'].exists(key, key in object.metadata.?annotations.orValue({}))
+      - name: not-all-privileged
+        expression: >-
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([]) +
+          object.spec.?ephemeralContainers.orValue([])).exists(c,
+          !c.?securityContext.?privileged.orValue(false))
+    namespaceSelector:
+      matchExpressions:
+        - {key: vgpu.io/queue, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [vgpu-system]}
+  - name: adopted.no-gpu.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    timeoutSeconds: 1
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /no-gpu}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+    matchConditions:
+      - name: no-slices
+        expression: >-
+          !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
+          c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+      - name: no-claims
+        expression: object.spec.?resourceClaims.orValue([]).size() == 0
+      - name: no-gpus-of-another-plugin
+        expression: >-
+          !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+          (name in [] ||
+          name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
+      # KAI's request is an annotation, which means something only to its scheduler.
+      - name: no-gpus-of-another-scheduler
+        expression: >-
+          object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'vgpu'] ||
+          !['gpu-memory', 'gpu-fraction'].exists(key, key in object.metadata.?annotations.orValue({}))
+      - name: not-all-privileged
+        expression: >-
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([]) +
+          object.spec.?ephemeralContainers.orValue([])).exists(c,
+          !c.?securityContext.?privileged.orValue(false))
+    namespaceSelector:
+      matchExpressions:
+        - {key: vgpu.io/adopt, operator: In, values: ["true"]}
+        - {key: vgpu.io/queue, operator: DoesNotExist}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [vgpu-system]}
 
 ---
 # Source: vgpu/templates/policies.yaml
@@ -480,6 +563,13 @@ spec:
         oldObject.metadata.?annotations[?'vgpu.io/slices']
       message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
     - expression: >-
+        oldObject == null || object.metadata.?annotations == oldObject.metadata.?annotations ||
+        [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+        !key.contains('.env.vgpu.io/') ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: >-
+        an annotation under env.vgpu.io is the operator's; for another slice, recreate the pod
+    - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/hold'] ==
         oldObject.metadata.?annotations[?'vgpu.io/hold'] ||
         (request.?subResource.orValue('') == 'status' && (request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed()))
@@ -509,9 +599,12 @@ spec:
         resources: [pods/binding, bindings]
   validations:
     - expression: >-
-        !object.metadata.?annotations[?'vgpu.io/slices'].hasValue() ||
+        !object.metadata.?annotations.orValue({}).exists(key,
+        key == 'vgpu.io/slices' || key.contains('.env.vgpu.io/')) ||
         (request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed())
-      message: only the operator assigns slices; remove the annotation vgpu.io/slices
+      message: >-
+        only the operator assigns slices; remove the annotation vgpu.io/slices, and those under
+        env.vgpu.io
 ---
 # Source: vgpu/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1

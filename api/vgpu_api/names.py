@@ -37,6 +37,7 @@ PRELOAD = "vgpu.io/preload"
 QUEUE = "vgpu.io/queue"
 GANG = "vgpu.io/gang"
 GANG_MIN = "vgpu.io/gang-min"
+PINNED = ".env.vgpu.io/"  # Between a container's name and a variable's, in an annotation's key.
 
 ENV_GPUS = "VGPU_GPUS"
 ENV_MEMORY_MIB = "VGPU_MEMORY_MIB"

@@ -30,6 +30,7 @@ class Container(Model, frozen=True):
     resources: Resources = msgspec.field(default_factory=Resources)
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
+    env_from: tuple[Model, ...] = ()
 
     @property
     def requests(self) -> Quantities:

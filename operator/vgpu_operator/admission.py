@@ -2,8 +2,8 @@
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable
+from typing import Any, NamedTuple
 
 import kopf
 import msgspec
@@ -22,6 +22,13 @@ from vgpu_operator.parsing.dialects import translation
 _LARGEST_REVIEW = 8 * 2**20  # An old and a new pod, each as large as the API server takes.
 
 
+class _Step(NamedTuple):
+    """Each changes what it is given in place, and returns warnings."""
+
+    new_pod: Callable[[Body], list[str]]
+    new_debug_container: Callable[[Body], list[str]] = lambda container: []
+
+
 class Webhook:
     """Kopf's own server closes its port to load a new certificate, and calls fail meanwhile."""
 
@@ -29,6 +36,11 @@ class Webhook:
         self.trust = trust
         self._intake = intake
         self._listening = False
+        self._steps = {
+            "adopt": _Step(self._adopt),
+            "pods": _Step(self._admit, lambda container: visibility.confine(container, None)),
+            "no-gpu": _Step(admission.hide_gpus, admission.hide_unless_privileged),
+        }
 
     @property
     def problem(self) -> str | None:
@@ -36,7 +48,7 @@ class Webhook:
 
     def register(self, registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings) -> None:
         settings.admission.server = self._serve
-        for path, step in ("adopt", self._adopt), ("pods", self._admit):
+        for path, step in self._steps.items():
             handle = kopf.on.mutate(
                 "", "v1", "pods", id=path, subresource="*", registry=registry, param=step
             )
@@ -69,7 +81,7 @@ class Webhook:
             return web.json_response(await fn(await request.json(), webhook=step))
 
         app = web.Application(client_max_size=_LARGEST_REVIEW)
-        app.router.add_post("/{step:adopt|pods}", review)
+        app.router.add_post(f"/{{step:{'|'.join(self._steps)}}}", review)
         async with probes.listening(app, self.trust.options.endpoint, self.trust.context):
             self._listening = True
             try:
@@ -81,20 +93,23 @@ class Webhook:
 
 async def _mutate(**given: Any) -> None:
     pod: Any = copy.deepcopy(dict(given["body"]))
+    step: _Step = given["param"]
     try:
         if given["old"] is None:
-            given["warnings"].extend(map(text.printable, given["param"](pod)))
+            warnings = step.new_pod(pod)
         else:
-            _confine_debug_containers(pod, given["old"])
+            added = _new_debug_containers(pod, given["old"])
+            warnings = [warning for each in added for warning in step.new_debug_container(each)]
     except (InvalidError, msgspec.ValidationError) as error:
         metrics.ADMISSIONS.labels("refused").inc()
         raise kopf.AdmissionError(str(error), code=422) from None
+    given["warnings"].extend(map(text.printable, warnings))
     given["patch"].fns.append(lambda draft: draft.update(pod))
 
 
-def _confine_debug_containers(pod: Body, old: Any) -> None:
+def _new_debug_containers(pod: Body, old: Any) -> list[Body]:
     """Those that the pod already had cannot change."""
     known = {container["name"] for container in old["spec"].get("ephemeralContainers", ())}
-    for container in pod["spec"].get("ephemeralContainers", ()):
-        if container["name"] not in known:
-            visibility.confine(container, None)
+    return [
+        each for each in pod["spec"].get("ephemeralContainers", ()) if each["name"] not in known
+    ]

@@ -7,19 +7,14 @@ from tests.dialects.builders import hami, kai, koordinator, volcano
 from tests.support import chart
 from tests.support.chart import REPO
 from tests.support.cluster import eventually, slices_of
-from tests.support.webhook import dry_run
-from vgpu_api import paths
+from tests.support.webhook import dry_run, namespace_labels
 from vgpu_cli import manifests
 
 
 @pytest.fixture
 async def label(cluster):
-    async def label(value):
-        patch = {"metadata": {"labels": {"vgpu.io/adopt": value}}}
-        await cluster.kube.patch(f"{paths.NAMESPACES}/default", patch)
-
-    yield label
-    await label(None)
+    async with namespace_labels(cluster) as label:
+        yield lambda value: label(adopt=value)
 
 
 async def until_adopted(cluster, manifest, expected=True):
@@ -65,6 +60,14 @@ async def test_the_whole_cluster_with_the_old_stacks_settings(cluster, start_web
     renamed = hami()
     renamed["spec"]["containers"][0]["resources"] = {"limits": {"example.com/gpu": "1"}}
     await until_adopted(cluster, renamed)
+    validator = hami(gpu=1)  # The GPU Operator's, which names its node.
+    validator["metadata"]["labels"] = {"app": "nvidia-device-plugin-validator"}
+    validator["spec"]["nodeName"] = "n"
+    [container] = (await dry_run(cluster, validator))["spec"]["containers"]
+    assert (container["resources"]["limits"], container.get("env")) == (
+        {"nvidia.com/gpu": "1"},
+        None,
+    )
     await label("false")
     await until_adopted(cluster, renamed, False)
 

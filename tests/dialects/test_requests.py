@@ -232,3 +232,40 @@ def test_placement_annotations(manifest, ours):
 def test_two_topologies_at_once_are_refused_in_koordinators_words():
     with pytest.raises(InvalidError, match="gpu-partition-spec asks for NVLink as well"):
         admitted(koordinator(HINT | PARTITION, gpu=200))
+
+
+def opted_out(manifest, value="true"):
+    manifest["spec"]["containers"][0]["env"] = [{"name": "CUDA_DISABLE_CONTROL", "value": value}]
+    return manifest
+
+
+def beside(manifest, **limits):
+    manifest["spec"]["containers"].append(hami(**limits)["spec"]["containers"][0] | {"name": "b"})
+    return manifest
+
+
+@pytest.mark.parametrize(
+    ("manifest", "preload"),
+    [
+        (opted_out(hami(gpumem=4096)), "false"),
+        (beside(opted_out(hami(gpumem=4096), "1"), gpu=1), "false"),
+        (beside(opted_out(hami(gpumem=4096))), "false"),
+        (opted_out(hami(gpumem=4096), "false"), None),
+        (beside(opted_out(hami(gpu=1)), gpumem=4096), None),
+    ],
+)
+def test_hamis_switch_for_its_library_becomes_ours(manifest, preload):
+    admitted(manifest)
+    assert manifest["metadata"]["annotations"].get("vgpu.io/preload") == preload
+
+
+@pytest.mark.parametrize(
+    "manifest",
+    [
+        pytest.param(beside(opted_out(hami(gpumem=4096)), gpumem=4096), id="one of two"),
+        pytest.param(opted_out(hami({"vgpu.io/preload": "true"}, gpumem=4096)), id="against ours"),
+    ],
+)
+def test_hamis_switch_is_refused_where_ours_would_mean_more(manifest):
+    with pytest.raises(InvalidError, match="sets CUDA_DISABLE_CONTROL"):
+        admitted(manifest)

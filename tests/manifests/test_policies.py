@@ -4,13 +4,14 @@ import pytest
 import yaml
 
 from tests.support import chart
-from tests.support.builders import pod
+from tests.support.builders import container, pod
 from tests.support.cluster import eventually
 from vgpu_api import paths
 from vgpu_api.kube import Kube, KubeError
 from vgpu_api.kubeconfig import Target
 
 POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
+PINNED = "main.env.vgpu.io/NVIDIA_VISIBLE_DEVICES"
 ROLES = ("Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
 
 
@@ -55,8 +56,9 @@ def kubeconfig_of(cluster, account, *flags, namespace=chart.NAMESPACE):
 async def test_the_operator_works_under_its_role_and_its_annotation_is_final(cluster):
     await cluster.add_node("n", 1000)
     operator = await cluster.start_operator(kubeconfig=kubeconfig_of(cluster, "vgpu-operator"))
-    await cluster.submit(pod("p", gpu=1), pod("large", gpu=2), pod("plain", spec={"nodeName": "n"}))
-    await cluster.bound("p")
+    pinned = pod("p", container(gpu=1) | {"envFrom": [{"secretRef": {"name": "s"}}]})
+    await cluster.submit(pinned, pod("large", gpu=2), pod("plain", spec={"nodeName": "n"}))
+    assert PINNED in (await cluster.bound("p"))["metadata"]["annotations"]
     await cluster.event("large", "FailedScheduling")
     await cluster.waiting("large")
     await cluster.vgpunode_when("n", lambda status: "usage" in status)
@@ -66,6 +68,9 @@ async def test_the_operator_works_under_its_role_and_its_annotation_is_final(clu
         ("p", {"annotations": {"vgpu.io/slices": None}}, "is the operator's"),
         ("p/status", {"annotations": {"vgpu.io/slices": "{}"}}, "is the operator's"),
         ("plain", {"annotations": {"vgpu.io/slices": "{}"}}, "is the operator's"),
+        ("p", {"annotations": {PINNED: "all"}}, "is the operator's"),
+        ("p/status", {"annotations": {PINNED: None}}, "is the operator's"),
+        ("large", {"annotations": {PINNED: "all"}}, "is the operator's"),
         ("large", {"annotations": {"vgpu.io/hold": "{}"}}, "is the operator's"),
         ("p", {"labels": {"vgpu.io/queue": "rich"}}, "cannot change"),
         ("p", {"labels": {"vgpu.io/gang": "other"}}, "cannot change"),
@@ -74,7 +79,8 @@ async def test_the_operator_works_under_its_role_and_its_annotation_is_final(clu
         assert words in await refusal(
             cluster.kube.patch(paths.pod("default", path), {"metadata": metadata})
         )
-    await cluster.kube.patch(paths.pod("default", "p"), {"metadata": {"labels": {"team": "a"}}})
+    own = {"labels": {"team": "a"}, "annotations": {"team": "a"}}
+    await cluster.kube.patch(paths.pod("default", "p"), {"metadata": own})
     waiting = {"metadata": {"annotations": {"vgpu.io/preload": "false"}}}
     await cluster.kube.patch(paths.pod("default", "large"), waiting)
 
@@ -90,16 +96,17 @@ async def test_another_scheduler_cannot_assign_slices(cluster):
         "--serviceaccount=default:rival",
     )
     await cluster.submit(pod("p", gpu=1))
-    binding = {
-        "metadata": {"name": "p", "annotations": {"vgpu.io/slices": "{}"}},
-        "target": {"name": "n"},
-    }
+    path = f"{paths.pod('default', 'p')}/binding"
     async with Kube.connect(
         Target(str(kubeconfig_of(cluster, "rival", namespace="default")))
     ) as rival:
-        assert "only the operator" in await refusal(
-            rival.post(f"{paths.pod('default', 'p')}/binding", binding)
-        )
+        for key in "vgpu.io/slices", PINNED:
+            binding = {
+                "metadata": {"name": "p", "annotations": {key: "{}"}},
+                "target": {"name": "n"},
+            }
+            assert "only the operator" in await refusal(rival.post(path, binding))
+        await rival.post(path, {"metadata": {"name": "p"}, "target": {"name": "n"}})
 
 
 async def test_an_agent_writes_only_its_own_node(cluster):

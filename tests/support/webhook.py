@@ -31,6 +31,18 @@ async def until_webhook(cluster, test):
     await eventually(check)
 
 
+@contextlib.asynccontextmanager
+async def namespace_labels(cluster):
+    """Yields a function that sets our labels on the default namespace, and takes them off after."""
+
+    async def label(**values):
+        labels = {f"vgpu.io/{key}": values.get(key) for key in ("adopt", "queue")}
+        await cluster.kube.patch(f"{paths.NAMESPACES}/default", {"metadata": {"labels": labels}})
+
+    yield label
+    await label()
+
+
 def mutates(result):
     return isinstance(result, dict) and result["spec"]["schedulerName"] == "vgpu"
 
@@ -41,6 +53,8 @@ async def starter(cluster):
 
     async def start(*flags, values=()):
         configuration = await chart.webhooks_at(port, *values)
+        for webhook in configuration["webhooks"]:
+            webhook["timeoutSeconds"] = 10  # A busy machine must not look like an outage.
         await cluster.kube.apply(f"{CONFIGURATIONS}/vgpu-webhook", configuration, "test")
         operator = await cluster.start_operator(f"--webhook-port={port}", *flags)
         await until_webhook(cluster, mutates)

@@ -39,6 +39,52 @@ sideEffects: None
 timeoutSeconds: 10
 {{- end }}
 
+{{/* The matchExpressions of a namespaceSelector. */}}
+{{- define "vgpu.adoptedNamespaces" -}}
+{{- if eq .Values.adopt "everywhere" }}
+- {key: vgpu.io/adopt, operator: NotIn, values: ["false"]}
+- {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+{{- else }}
+- {key: vgpu.io/adopt, operator: In, values: ["true"]}
+{{- end }}
+{{- end }}
+
+{{/* A webhook for pods that ask nobody for a GPU, all but its name and its namespaces. */}}
+{{- define "vgpu.noGpuCall" -}}
+admissionReviewVersions: [v1]
+failurePolicy: Ignore
+reinvocationPolicy: IfNeeded
+sideEffects: None
+timeoutSeconds: 1
+clientConfig:
+  service: {name: vgpu-webhook, namespace: {{ .Release.Namespace }}, path: /no-gpu}
+rules:
+  - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
+matchConditions:
+  - name: no-slices
+    expression: >-
+      !{{ include "vgpu.asksForSlices" . | indent 6 | trim }}
+  - name: no-claims
+    expression: object.spec.?resourceClaims.orValue([]).size() == 0
+  - name: no-gpus-of-another-plugin
+    expression: >-
+      !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+      c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+      (name in {{ keys .Values.dialects.resourceAliases | sortAlpha | toJson }} ||
+      name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
+  # KAI's request is an annotation, which means something only to its scheduler.
+  - name: no-gpus-of-another-scheduler
+    expression: >-
+      object.spec.?schedulerName.orValue('') in ['', 'default-scheduler', 'vgpu'] ||
+      !['gpu-memory', 'gpu-fraction'].exists(key, key in object.metadata.?annotations.orValue({}))
+  - name: not-all-privileged
+    expression: >-
+      (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([]) +
+      object.spec.?ephemeralContainers.orValue([])).exists(c,
+      !c.?securityContext.?privileged.orValue(false))
+{{- end }}
+
 {{/* A CEL expression: whether the pod in `object` is written for another project. */}}
 {{- define "vgpu.speaksADialect" -}}
 object.spec.?schedulerName.orValue('') in {{ toJson .Values.dialects.schedulers }} ||

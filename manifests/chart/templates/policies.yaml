@@ -24,6 +24,13 @@ spec:
         oldObject.metadata.?annotations[?'vgpu.io/slices']
       message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
     - expression: >-
+        oldObject == null || object.metadata.?annotations == oldObject.metadata.?annotations ||
+        [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+        !key.contains('.env.vgpu.io/') ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: >-
+        an annotation under env.vgpu.io is the operator's; for another slice, recreate the pod
+    - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/hold'] ==
         oldObject.metadata.?annotations[?'vgpu.io/hold'] ||
         (request.?subResource.orValue('') == 'status' && {{ include "vgpu.isOperator" . }})
@@ -52,9 +59,12 @@ spec:
         resources: [pods/binding, bindings]
   validations:
     - expression: >-
-        !object.metadata.?annotations[?'vgpu.io/slices'].hasValue() ||
+        !object.metadata.?annotations.orValue({}).exists(key,
+        key == 'vgpu.io/slices' || key.contains('.env.vgpu.io/')) ||
         {{ include "vgpu.isOperator" . }}
-      message: only the operator assigns slices; remove the annotation vgpu.io/slices
+      message: >-
+        only the operator assigns slices; remove the annotation vgpu.io/slices, and those under
+        env.vgpu.io
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -25,16 +25,13 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     namespaceSelector:
       matchExpressions:
-        {{- if eq .Values.adopt "everywhere" }}
-        - {key: vgpu.io/adopt, operator: NotIn, values: ["false"]}
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
-        {{- else }}
-        - {key: vgpu.io/adopt, operator: In, values: ["true"]}
-        {{- end }}
+        {{- include "vgpu.adoptedNamespaces" . | trim | nindent 8 }}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
     objectSelector:
       matchExpressions:
         - {key: vgpu.io/adopt, operator: NotIn, values: ["false"]}
+        # With this pod, the GPU Operator tries NVIDIA's plugin on a node that is still its own.
+        - {key: app, operator: NotIn, values: [nvidia-device-plugin-validator]}
     matchConditions:
       - name: speaks-a-dialect
         expression: >-
@@ -59,3 +56,20 @@ webhooks:
         expression: >-
           {{- include "vgpu.asksForSlices" . | nindent 10 }}
           || ['vgpu.io/queue', 'vgpu.io/gang'].exists(key, key in object.metadata.?labels.orValue({}))
+  # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
+  # A selector has no "or", so there are two. No namespace matches both.
+  - name: queued.no-gpu.vgpu.io
+    {{- include "vgpu.noGpuCall" . | nindent 4 }}
+    namespaceSelector:
+      matchExpressions:
+        - {key: vgpu.io/queue, operator: Exists}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+  {{- if ne .Values.adopt "never" }}
+  - name: adopted.no-gpu.vgpu.io
+    {{- include "vgpu.noGpuCall" . | nindent 4 }}
+    namespaceSelector:
+      matchExpressions:
+        {{- include "vgpu.adoptedNamespaces" . | trim | nindent 8 }}
+        - {key: vgpu.io/queue, operator: DoesNotExist}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+  {{- end }}

@@ -20,6 +20,7 @@ from vgpu_operator.core.placing import Seat
 from vgpu_operator.core.pods import Booking
 from vgpu_operator.core.refusals import Code, Wait
 from vgpu_operator.core.sharing.members import Claimant
+from vgpu_operator.parsing import pinning
 
 Annotations = dict[str, str]
 
@@ -100,6 +101,9 @@ class Binder:
         assignment = Assignment(1, booking.uid, booking.slices, claimant.queue, seat.charge)
         # The API server copies a Binding's annotations onto the pod in the same write.
         noted = {names.SLICES: slices.encode(assignment)} if booking.slices or claimant.gang else {}
+        if seat.pod.with_env_from:
+            gpus = self._ledger.host(booking.node).gpus
+            noted |= pinning.annotations(seat.pod, booking.slices, gpus)
         if claimant.gang:
             noted[names.PROVISIONAL] = marks.ON_BINDING
         if await self._bind(booking, noted):

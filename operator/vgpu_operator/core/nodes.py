@@ -30,6 +30,7 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     cost: int = 1000  # What all of it is charged, in thousandths of a GPU.
     healthy: bool = True
     cordoned: bool = False
+    cdi: bool = False  # Whether the agent hands it over as a CDI device.
     topology: Topology = Topology()
 
     @property

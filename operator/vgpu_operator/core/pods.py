@@ -183,6 +183,7 @@ class Pod(Value, frozen=True, kw_only=True):
     shape: Shape
     tenure: Tenure = Tenure()
     created: int = 0
+    with_env_from: tuple[str, ...] = ()  # Containers whose variables its Binding has to carry.
 
     @property
     def namespace(self) -> str:

@@ -8,8 +8,8 @@ from vgpu_api import asks, names, pods, quantity
 from vgpu_api.asks import Ask
 from vgpu_api.errors import InvalidError, UnsupportedError
 from vgpu_api.objects import Body, Quantities
+from vgpu_operator.parsing import keys, visibility
 from vgpu_operator.parsing import pods as parse_pods
-from vgpu_operator.parsing import visibility
 
 # A CUDA context alone takes up to about this much.
 _CONTEXT_MIB = 500
@@ -27,9 +27,8 @@ def admit(
     Admitting a pod twice changes nothing more.
     """
     spec = body["spec"]
-    for key in names.SLICES, names.HOLD:
-        (body["metadata"].get("annotations") or {}).pop(key, None)
-    containers = [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+    _drop_copied_annotations(body["metadata"].get("annotations") or {})
+    containers = _containers_of(spec)
     wanted = [_spell_out(container) for container in containers]
     labels = body["metadata"].get("labels") or {}
     named = {name for each in containers for name in msgspec.convert(each, pods.Container).requests}
@@ -42,18 +41,42 @@ def admit(
     for key in tolerated if any(wanted) else ():
         if all(each.get("key") != key for each in spec.setdefault("tolerations", [])):
             spec["tolerations"].append({"key": key, "operator": "Exists", "effect": "NoSchedule"})
+    pod = msgspec.convert(body, pods.Pod)
+    warnings = []
     if named.intersection(names.RESOURCES):  # Asking for zero GPUs must not show all of them.
         visibility.check_pod(body)
         for container, ask in zip(containers, wanted, strict=True):
-            visibility.confine(container, ask)
-    pod = msgspec.convert(body, pods.Pod)
+            warnings += visibility.confine(container, ask, preload=keys.preload(pod))
     try:
         parse_pods.waiting(pod)
     except UnsupportedError as error:
         if pod.spec.scheduler_name not in schedulers:
             return [str(error)]
         return [f"the pod will stay Pending: {error}"]
-    return _warnings(pod.spec)
+    return warnings + _warnings(pod.spec)
+
+
+def hide_gpus(body: Body) -> list[str]:
+    """For a pod that asks for none. A privileged container has every device anyway."""
+    containers = _containers_of(body["spec"])
+    if not any(map(visibility.is_privileged, containers)):
+        visibility.check_pod(body)
+    return [warning for container in containers for warning in hide_unless_privileged(container)]
+
+
+def hide_unless_privileged(container: Body) -> list[str]:
+    return [] if visibility.is_privileged(container) else visibility.hide(container)
+
+
+def _containers_of(spec: Body) -> list[Body]:
+    return [*(spec.get("initContainers") or ()), *(spec.get("containers") or ())]
+
+
+def _drop_copied_annotations(annotations: dict[str, str]) -> None:
+    """Only the operator writes these, and for one pod."""
+    for key in list(annotations):
+        if key in (names.SLICES, names.HOLD) or names.PINNED in key:
+            del annotations[key]
 
 
 def _claim_for_scheduler(spec: Body, schedulers: Collection[str]) -> None:

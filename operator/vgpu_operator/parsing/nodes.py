@@ -35,6 +35,7 @@ def inventory(source: VGPUNode) -> Inventory:
             slots=gpu.slots,
             cost=max(1, round(gpu.cost * 1000)),
             healthy=gpu.healthy,
+            cdi=gpu.cdi,
             cordoned=gpu.uuid.casefold() in cordoned or str(gpu.index) in cordoned,
         )
         for gpu in source.status.gpus

@@ -56,6 +56,7 @@ def waiting(pod: pods.Pod) -> Pod:
         shape=_shared(shape),
         tenure=declarations.tenure_of(pod),
         created=_seconds(pod.metadata.creation_timestamp),
+        with_env_from=tuple(each.name for each in spec.all_containers if each.env_from),
     )
 
 

@@ -1,10 +1,11 @@
-"""Keeps a slice pod's containers from reaching past their slices.
+"""Keeps containers from reaching past their slices, and from GPUs that they did not ask for.
 
 A pod's own variables and mounts beat those that the agent sets, so they are checked on admission.
 """
 
 import posixpath
 import re
+from collections.abc import Iterator
 
 import msgspec
 
@@ -12,10 +13,18 @@ from vgpu_api import names, quantity
 from vgpu_api.asks import Ask
 from vgpu_api.errors import InvalidError
 from vgpu_api.objects import Body, Model
+from vgpu_operator.parsing import pinning
+
+DISABLE_CONTROL = "CUDA_DISABLE_CONTROL"
 
 _NO_GPUS = ("void", "none", "")
+_HIDDEN = {"name": names.ENV_VISIBLE_DEVICES, "value": "void"}
 _DEVICE_MOUNTS = re.compile(r"(/var)?/run/nvidia-container-devices(/|$)")
-_CDI_ANNOTATIONS = "cdi.k8s.io/"
+# What the agent mounts for the library, and a file from which that reads more variables.
+_LIBRARY_FILES = re.compile(
+    r"(/etc/ld\.so\.preload|/usr/local/vgpu|/tmp/cudevshr\.cache|/overrideEnv)(/|$)"
+)
+_CDI_ANNOTATIONS = ("cdi.k8s.io/", "nvidia.cdi.k8s.io/")  # The second is NVIDIA's NRI plugin's.
 _MEMORY_LIMIT = re.compile(r"CUDA_DEVICE_MEMORY_LIMIT(_\d+)?")
 _COMPUTE_LIMIT = re.compile(r"CUDA_DEVICE_SM_LIMIT(_\d+)?")
 _ONLY_OURS = {
@@ -28,10 +37,13 @@ _ONLY_OURS = {
 }
 _HARMLESS_VALUES = {
     names.ENV_VISIBLE_DEVICES: _NO_GPUS,
-    "CUDA_DISABLE_CONTROL": ("false", "0", ""),
+    DISABLE_CONTROL: ("false", "0", ""),
     "CUDA_OVERSUBSCRIBE": ("false", "0", ""),
+    "CUDA_REDIRECT": ("",),
     "GPU_CORE_UTILIZATION_POLICY": ("force", "default", ""),
 }
+_CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
+_WITHOUT_LIBRARY = f'annotate the pod {names.PRELOAD}: "false" to do without HAMi-core\'s library'
 
 
 class _Variable(Model, frozen=True):
@@ -39,44 +51,95 @@ class _Variable(Model, frozen=True):
     value: str = ""
     value_from: object = None
 
+    @property
+    def literal(self) -> str | None:
+        """None where it comes from elsewhere, and so could be anything."""
+        return None if self.value_from else self.value
+
 
 class _Mount(Model, frozen=True):
     mount_path: str
+
+
+class _SecurityContext(Model, frozen=True):
+    privileged: bool = False
 
 
 class _Container(Model, frozen=True):
     name: str
     env: tuple[_Variable, ...] = ()
     volume_mounts: tuple[_Mount, ...] = ()
+    termination_message_path: str = ""
+    security_context: _SecurityContext = _SecurityContext()
 
 
 def check_pod(pod: Body) -> None:
     for key, value in (pod["metadata"].get("annotations") or {}).items():
         if key.startswith(_CDI_ANNOTATIONS) and "nvidia.com/" in value:
-            raise InvalidError(f"annotation {key} would add GPUs to the slice; remove it")
+            raise InvalidError(
+                f"annotation {key} would add GPUs that the pod did not ask for; remove it"
+            )
 
 
-def confine(body: Body, ask: Ask | None) -> None:
-    """Hides the GPUs from a container that asks for none: CUDA images see all by default."""
-    container = msgspec.convert(body, _Container)
+def is_privileged(body: Body) -> bool:
+    return msgspec.convert(body, _Container).security_context.privileged
+
+
+def disables_control(body: Body) -> bool:
+    """As HAMi's device plugin reads the variable."""
+    return any(
+        each.name == DISABLE_CONTROL and each.value in ("1", "t", "T", "true", "True", "TRUE")
+        for each in msgspec.convert(body, _Container).env
+    )
+
+
+def confine(body: Body, ask: Ask | None, *, preload: bool = True) -> list[str]:
+    """For a container of a slice pod. Returns warnings, or raises InvalidError."""
+    msgspec.convert(body, _Container)  # What follows can then rely on the types.
+    pinning.drop_stale(body, ask)
+    own = [entry for entry in body.get("env", ()) if not pinning.reads_our_annotation(entry)]
+    container = msgspec.convert(body | {"env": own}, _Container)
     for variable in container.env:
-        if _widens(variable.name, None if variable.value_from else variable.value, ask):
-            raise InvalidError(
-                f"container {container.name} sets {variable.name}, which would override its "
-                "slice; remove it, and ask for what it needs in its limits"
-            )
-    for mount in container.volume_mounts:
-        if _DEVICE_MOUNTS.match(posixpath.normpath("/" + mount.mount_path.lstrip("/"))):
-            raise InvalidError(
-                f"container {container.name} mounts {mount.mount_path}, which would add GPUs "
-                "to its slice; remove the mount"
-            )
-    if not ask and all(variable.name != names.ENV_VISIBLE_DEVICES for variable in container.env):
-        body["env"] = [*body.get("env", ()), {"name": names.ENV_VISIBLE_DEVICES, "value": "void"}]
+        _check_variable(container.name, variable, ask, preload=preload)
+    if ask is None:
+        return hide(body)
+    _check_mounts(container, ask)
+    pinning.pin(body, ask)
+    return list(_warnings(container, library=preload and not ask.whole))
+
+
+def hide(body: Body) -> list[str]:
+    """For a container that asks for no GPU: CUDA images see all by default. Returns warnings."""
+    container = msgspec.convert(body, _Container)
+    _check_mounts(container, None)
+    shown = [each for each in container.env if each.name == names.ENV_VISIBLE_DEVICES]
+    if shown and not any(_widens(each.name, each.literal, None) for each in shown):
+        return []
+    others = [each for each in body.get("env", ()) if each["name"] != names.ENV_VISIBLE_DEVICES]
+    body["env"] = [*others, dict(_HIDDEN)]
+    if not shown:
+        return []
+    return [
+        f"container {container.name} asks for no GPU, so its {names.ENV_VISIBLE_DEVICES} is now "
+        f"void; for a GPU, add {names.GPU} to its limits"
+    ]
+
+
+def _check_variable(container: str, variable: _Variable, ask: Ask | None, *, preload: bool) -> None:
+    cure = "remove it, and ask for what it needs in its limits"
+    if variable.name == DISABLE_CONTROL:
+        if not preload:
+            return  # It says the same.
+        cure = f"remove it, or {_WITHOUT_LIBRARY}"
+    if _widens(variable.name, variable.literal, ask):
+        raise InvalidError(
+            f"container {container} sets {variable.name}, which would override its slice; {cure}"
+        )
 
 
 def _widens(name: str, value: str | None, ask: Ask | None) -> bool:
-    """`value` is None where it comes from elsewhere, and so could be anything."""
+    if value is not None and pinning.CONSTANTS.get(name) == value:
+        return False
     if (ask is None or ask.whole) and name != names.ENV_VISIBLE_DEVICES:
         return ask is not None and name in _ONLY_OURS  # Nothing is preloaded that they could lift.
     if name in _HARMLESS_VALUES:
@@ -84,7 +147,10 @@ def _widens(name: str, value: str | None, ask: Ask | None) -> bool:
     if ask and _MEMORY_LIMIT.fullmatch(name):
         return not 0 < _bytes_of(value or "") <= ask.memory_mib * quantity.MIB
     if ask and _COMPUTE_LIMIT.fullmatch(name) and 0 < ask.cores < 100:
-        return not (re.fullmatch(r"[0-9]{1,3}", value or "") and 0 < int(value or 0) <= ask.cores)
+        # With a leading zero the library reads octal, where 09 is no limit.
+        return not (re.fullmatch(r"[1-9][0-9]?", value or "") and int(value or 0) <= ask.cores)
+    if ask and name == "CUDA_DEVICE_ORDER":
+        return ask.gpus > 1  # In another order, each GPU would get another's limit.
     return name in _ONLY_OURS
 
 
@@ -92,3 +158,36 @@ def _bytes_of(limit: str) -> int:
     """In HAMi-core's notation, where zero means no limit."""
     match = re.fullmatch(r"([1-9][0-9]{0,17})([kmg]?)", limit.casefold())
     return int(match[1]) << 10 * " kmg".index(match[2] or " ") if match else 0
+
+
+def _check_mounts(container: _Container, ask: Ask | None) -> None:
+    # The kubelet mounts a file at the termination message's path.
+    mounted = [each.mount_path for each in container.volume_mounts]
+    for written in *mounted, container.termination_message_path:
+        path = posixpath.normpath("/" + written.lstrip("/"))
+        if _DEVICE_MOUNTS.match(path):
+            harm = "add GPUs that it did not ask for"
+        elif ask and not ask.whole and _LIBRARY_FILES.match(path):
+            harm = "lift the cap on its slice"
+        else:
+            continue
+        raise InvalidError(
+            f"container {container.name} mounts {written}, which would {harm}; remove the mount"
+        )
+
+
+def _warnings(container: _Container, *, library: bool) -> Iterator[str]:
+    """Of what keeps NVIDIA's runtime from bringing the driver into a container with a slice."""
+    values = {variable.name: variable.literal for variable in container.env}
+    if (shown := values.get(names.ENV_VISIBLE_DEVICES)) is not None:
+        yield (
+            f"container {container.name} sets {names.ENV_VISIBLE_DEVICES}={shown}, so on a node "
+            "without CDI it gets no GPU and may not start; remove the variable"
+        )
+    if library and (listed := values.get(_CAPABILITIES)):
+        given = {each.strip() for each in listed.split(",")}
+        if "all" not in given and (missing := sorted({"compute", "utility"} - given)):
+            yield (
+                f"container {container.name} lacks {' and '.join(missing)} in {_CAPABILITIES}, so "
+                f"its programs may not start; add that, or {_WITHOUT_LIBRARY}"
+            )

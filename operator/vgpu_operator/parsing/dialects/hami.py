@@ -1,6 +1,12 @@
 """HAMi: amounts are for each GPU, in MiB. A count alone is also NVIDIA's own way to ask."""
 
-from vgpu_api import names
+from collections.abc import Sequence
+
+import msgspec
+
+from vgpu_api import asks, names, pods
+from vgpu_api.objects import Body
+from vgpu_operator.parsing import visibility
 from vgpu_operator.parsing.dialects import reading
 from vgpu_operator.parsing.dialects.reading import Annotations, Dialect, Given, Limits
 
@@ -50,6 +56,26 @@ def _translate_placement(pod: Annotations) -> None:
     if pod.take(_WEIGHTS):
         pod.warn(f"annotation {_WEIGHTS} has no effect: packing needs no weights")
     pod.warn_of_slips(MODELS, NOT_MODELS, _UUIDS, _NOT_UUIDS, _NUMA, _MODE)
+
+
+def translate_opt_out(containers: Sequence[Body], pod: Annotations) -> None:
+    """HAMi's switch is for a container and ours for the pod, so all that it reaches must agree."""
+    if names.PRELOAD in pod.kept or not any(map(visibility.disables_control, containers)):
+        return
+    parts = [each for each in containers if _has_part_of_a_gpu(each)]
+    if parts and all(map(visibility.disables_control, parts)):
+        pod.put(names.PRELOAD, "false")
+        pod.warn(
+            f"with {visibility.DISABLE_CONTROL} nothing caps the pod's memory, and it is evicted "
+            "if it stays above its slice"
+        )
+
+
+def _has_part_of_a_gpu(body: Body) -> bool:
+    container = msgspec.convert(body, pods.Container)
+    limits = pods.Resources(limits={names.GPU: "1", **container.requests})
+    ask = asks.of_container(pods.Container(container.name, limits))
+    return ask is not None and not ask.whole
 
 
 DIALECT = Dialect(

@@ -43,7 +43,10 @@ def translate(
         return [f"the pod is left to {scheduler}, because vgpu cannot assign {device}"]
     warnings: list[str] = []
     annotations = Annotations(dict(pod.metadata.annotations), warnings)
-    asked, spoken = _translate_requests(body, pod.spec, annotations, options, warnings)
+    drafts = [*body["spec"].get("initContainers", ()), *body["spec"].get("containers", ())]
+    asked, spoken = _translate_requests(drafts, pod.spec, annotations, options, warnings)
+    if hami.DIALECT in spoken:
+        hami.translate_opt_out(drafts, annotations)
     if spoken or any(map(_asks_in_our_words, pod.spec.all_containers)):
         # Koordinator's pods can ask for nvidia.com/gpu too. HAMi's annotations come last:
         # Volcano reads some of the same keys in its own way.
@@ -64,7 +67,7 @@ def translate(
 
 
 def _translate_requests(
-    body: Body,
+    drafts: list[Body],
     spec: pods.PodSpec,
     annotations: Annotations,
     options: DialectOptions,
@@ -73,7 +76,6 @@ def _translate_requests(
     """Returns each container's foreign resources, and their dialects."""
     first = spec.containers[0].name if spec.containers else ""
     annotated = kai.take_request(annotations, first, {each.name for each in spec.all_containers})
-    drafts = [*body["spec"].get("initContainers", ()), *body["spec"].get("containers", ())]
     asked: dict[str, Quantities] = {}
     spoken: set[Dialect] = set()
     for container, draft in zip(spec.all_containers, drafts, strict=True):
