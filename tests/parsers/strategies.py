@@ -54,6 +54,7 @@ def pods(draw, name="p"):
     def container(name, **more):
         variables = draw(_some_of(_VARIABLES, texts, 1)) if draw(st.integers(0, 4)) == 4 else {}
         env = [{"name": key, "value": value} for key, value in variables.items()]
+        more["envFrom"] = draw(st.sampled_from([[], [{"secretRef": {"name": "s"}}]]))
         return {"name": name, "resources": {"limits": draw(_limits)}, "env": env, **more}
 
     init = draw(st.sampled_from([None, None, {}, {"restartPolicy": "Always"}]))
