@@ -76,6 +76,7 @@ class NodeStatus(Model, frozen=True):
     conditions: tuple[Condition, ...] = ()
     capacity: Quantities = {}
     allocatable: Quantities = {}
+    declared_features: tuple[str, ...] = ()
 
 
 class Node(Object, frozen=True):

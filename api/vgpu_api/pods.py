@@ -25,12 +25,22 @@ class Port(Model, frozen=True):
     protocol: str = "TCP"
 
 
+class RestartRule(Model, frozen=True):
+    action: str = ""
+
+
+class VolumeMount(Model, frozen=True):
+    bind_mount_options: tuple[str, ...] = ()
+
+
 class Container(Model, frozen=True):
     name: str
     resources: Resources = msgspec.field(default_factory=Resources)
     restart_policy: str = ""
     ports: tuple[Port, ...] = ()
     env_from: tuple[Model, ...] = ()
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
     @property
     def requests(self) -> Quantities:
@@ -117,6 +127,8 @@ class PodSpec(Model, frozen=True):
     preemption_policy: str = ""
     active_deadline_seconds: int | None = None
     termination_grace_period_seconds: int = 30
+    host_network: bool = False
+    host_users: bool = True
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Resources | None = None

@@ -17,6 +17,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     allocatable: Mapping[str, int] = {}
+    features: tuple[str, ...] = ()
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):

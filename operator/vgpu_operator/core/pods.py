@@ -64,6 +64,7 @@ class NodeRules(Value, frozen=True, kw_only=True):
     selector: Requirements = ()
     affinity: NodeAffinity = NodeAffinity()
     tolerations: tuple[Toleration, ...] = ()
+    features: tuple[str, ...] = ()  # That the kubelet must declare.
 
 
 class GpuRules(Value, frozen=True, kw_only=True):

@@ -15,6 +15,7 @@ def of_node(node: Node) -> Node:
         labels=node.labels,
         taints=tuple(taint for taint in node.taints if not taint.key.startswith(_PASSING_TAINTS)),
         allocatable={**node.allocatable, **dict.fromkeys(names.RESOURCES, quantity.LARGEST)},
+        features=node.features,
     )
 
 

@@ -15,6 +15,7 @@ def node(source: objects.Node) -> Node:
         taints=source.spec.taints,
         cordoned=source.spec.unschedulable,
         allocatable=requests.amounts(source.status.allocatable),
+        features=source.status.declared_features,
     )
 
 

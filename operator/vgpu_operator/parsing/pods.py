@@ -21,7 +21,7 @@ from vgpu_operator.core.pods import (
     Value,
 )
 from vgpu_operator.core.sharing.members import Member, State
-from vgpu_operator.parsing import declarations, keys, limits, terms, unsupported
+from vgpu_operator.parsing import declarations, features, keys, limits, terms, unsupported
 
 V = TypeVar("V", bound=Value)
 
@@ -36,6 +36,7 @@ def waiting(pod: pods.Pod) -> Pod:
         selector=selectors.equal_to(spec.node_selector),
         affinity=spec.affinity.node_affinity,
         tolerations=spec.tolerations,
+        features=tuple(features.needed_by(spec)),
     )
     shape = Shape(
         footprint=_footprint(pod),

@@ -1,4 +1,4 @@
-"""Node selectors, node affinity, taints and cordons."""
+"""Node selectors, node affinity, taints, cordons and declared features."""
 
 from collections.abc import Iterator
 
@@ -30,6 +30,7 @@ def check(ledger: Ledger, shape: Shape) -> list[Verdict]:
             Verdict(CORDONED, ~cordoned | _tolerates(rules, _CORDON)),
             Verdict(TAINTED, tolerated(nodes, rules)),
             Verdict(NOT_SELECTED, selected(nodes, rules)),
+            *(_declaring(nodes, feature) for feature in rules.features),
         )
         return [verdict for verdict in verdicts if not verdict.passing.all()]
 
@@ -65,6 +66,14 @@ def tolerated(nodes: NodeTable, rules: NodeRules) -> Mask:
 
 def blocking(rules: NodeRules, taints: tuple[Taint, ...]) -> list[Taint]:
     return _untolerated(rules, taints, *_HARD)
+
+
+def _declaring(nodes: NodeTable, feature: str) -> Verdict:
+    def compute() -> Verdict:
+        passing = np.array([feature in node.features for node in nodes.nodes()], bool)
+        return Verdict(Refusal(f"without {feature} in status.declaredFeatures"), passing)
+
+    return nodes.memo(("feature", feature), compute)
 
 
 def _untolerated(rules: NodeRules, taints: tuple[Taint, ...], *effects: str) -> list[Taint]:
