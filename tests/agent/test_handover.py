@@ -170,6 +170,14 @@ async def test_the_driver_limits_a_containers_cgroup_as_soon_as_it_exists(node):
     node.host.path(second := f"{parent}/cri-containerd-{'a' * 64}.scope").mkdir()
     await eventually(lambda: node.nvml.memory_limits.get((node.uuids[0], second)) == 4096 * MIB)
 
+    # NVIDIA's hook runs later, and sets what the container's variables say.
+    node.nvml.memory_limits[node.uuids[0], second] = 80_000 * MIB
+    running = {"name": "main", "containerID": f"x://{'a' * 64}", "state": {"running": {}}}
+    running["state"]["running"]["startedAt"] = "2027-01-01T00:00:00Z"
+    status = {"status": {"containerStatuses": [running]}}
+    await node.cluster.kube.patch(f"{paths.pod('default', 'p')}/status", status)
+    await eventually(lambda: node.nvml.memory_limits[node.uuids[0], second] == 4096 * MIB)
+
 
 async def test_a_gpu_that_refuses_driver_limits_falls_back_and_says_so(node):
     node.write_on_host("/sys/fs/cgroup/cgroup.controllers")

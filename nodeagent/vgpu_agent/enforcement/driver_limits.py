@@ -42,6 +42,8 @@ class DriverLimits:
         self._failure = ""
         self._starting: dict[str, _Start] = {}
         self._limited: dict[str, Grant] = {}
+        # Limited before they ran. NVIDIA's hook may since have set what their variables asked for.
+        self._limited_early: set[str] = set()
         self._failing_since: dict[str, float] = {}
 
     def driver_is(self, version: str) -> None:
@@ -86,19 +88,23 @@ class DriverLimits:
             if (new or time.monotonic() > start.deadline) and self._starting.get(uid) is start:
                 del self._starting[uid]
             if len(new) == 1:
+                self._limited_early |= new
                 await self._limit(new.pop(), found, start.grant)
 
     async def _limit_known(self) -> None:
         live = self._grants.by_pod
         self._limited = {key: grant for key, grant in self._limited.items() if grant.uid in live}
+        self._limited_early &= self._limited.keys()
         now, failing = time.monotonic(), {}
         for container_id, grant in list(self._running()):
-            if self._limited.get(container_id) != grant:
+            if self._limited.get(container_id) != grant or container_id in self._limited_early:
                 paths = cgroups.of_containers(grant.uid, self._host)
                 if problem := await self._limit(container_id, paths, grant):
                     since = failing[container_id] = self._failing_since.get(container_id, now)
                     if now - since > _PATIENCE_S:
                         self._failure = problem
+                else:
+                    self._limited_early.discard(container_id)
         self._failing_since = failing
 
     def _running(self) -> Iterator[tuple[str, Grant]]:
