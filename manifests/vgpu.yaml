@@ -1,5 +1,17 @@
 # Rendered from manifests/chart by `make manifests`. Apply crds/ first.
 ---
+# Source: vgpu/templates/probe.yaml
+# A pod takes its preemptionPolicy from its class, and cannot set another.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: vgpu-probe
+description: For the pod of `vgpu doctor --probe`, which evicts nobody and makes way for others.
+# Below -10, the Cluster Autoscaler adds no node for a pod.
+value: -100
+preemptionPolicy: Never
+
+---
 # Source: vgpu/templates/namespace.yaml
 apiVersion: v1
 kind: Namespace
@@ -7,6 +19,64 @@ metadata:
   name: vgpu-system
   labels:
     pod-security.kubernetes.io/enforce: privileged
+---
+# Source: vgpu/templates/network.yaml
+# /metrics names every tenant's pods. No policy applies to the kubelet's probes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: vgpu-operator
+  namespace: vgpu-system
+  labels:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: operator
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: vgpu
+      app.kubernetes.io/component: operator
+      # While the port changes, the old pods must still be reached. Some network plugins
+      # do not know ports by name.
+      vgpu.io/webhook-port: "10250"
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{protocol: TCP, port: 8080}]
+      from:
+        # The pod of `vgpu doctor --probe` asks the agent from this namespace.
+        - podSelector: {}
+        # Only the API server sets this label.
+        - namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: ["monitoring","prometheus","kube-prometheus-stack","kube-system","cattle-monitoring-system","gke-gmp-system","gmp-system","openshift-monitoring","openshift-user-workload-monitoring"]}
+    # From anywhere, because no selector can name the API server.
+    - ports: [{protocol: TCP, port: 10250}]
+---
+# Source: vgpu/templates/network.yaml
+# /metrics names every tenant's pods. No policy applies to the kubelet's probes.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: vgpu-agent
+  namespace: vgpu-system
+  labels:
+    app.kubernetes.io/name: vgpu
+    app.kubernetes.io/component: agent
+spec:
+  podSelector:
+    matchLabels:
+      app.kubernetes.io/name: vgpu
+      app.kubernetes.io/component: agent
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{protocol: TCP, port: 8080}]
+      from:
+        # The pod of `vgpu doctor --probe` asks the agent from this namespace.
+        - podSelector: {}
+        # Only the API server sets this label.
+        - namespaceSelector:
+            matchExpressions:
+              - {key: kubernetes.io/metadata.name, operator: In, values: ["monitoring","prometheus","kube-prometheus-stack","kube-system","cattle-monitoring-system","gke-gmp-system","gmp-system","openshift-monitoring","openshift-user-workload-monitoring"]}
+
 ---
 # Source: vgpu/templates/namespace.yaml
 # GKE admits pods of these priority classes only where a quota names them.
@@ -38,6 +108,14 @@ spec:
       app.kubernetes.io/name: vgpu
       app.kubernetes.io/component: operator
 
+---
+# Source: vgpu/templates/preload.yaml
+# It has no role, but on OpenShift it has an SCC that other pods must not get.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vgpu-preload
+  namespace: vgpu-system
 ---
 # Source: vgpu/templates/rbac.yaml
 apiVersion: v1
@@ -250,7 +328,7 @@ spec:
 
 ---
 # Source: vgpu/templates/preload.yaml
-# The agent never waits for this. Until it has run, the node reports only the watchdog.
+# The agent never waits for this. Until it has run, the node takes no part-GPU slices.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -270,6 +348,7 @@ spec:
         app.kubernetes.io/name: vgpu
         app.kubernetes.io/component: preload
     spec:
+      serviceAccountName: vgpu-preload
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 1
@@ -329,6 +408,7 @@ spec:
       labels:
         app.kubernetes.io/name: vgpu
         app.kubernetes.io/component: operator
+        vgpu.io/webhook-port: "10250"
     spec:
       serviceAccountName: vgpu-operator
       priorityClassName: system-cluster-critical
@@ -345,8 +425,8 @@ spec:
               app.kubernetes.io/name: vgpu
               app.kubernetes.io/component: operator
       securityContext:
+        # The user is the image's, or the one that the platform chooses.
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
@@ -355,14 +435,14 @@ spec:
           args:
             - operator
             - --http-port=8080
-            - --webhook-port=9443
+            - --webhook-port=10250
             - --kube-qps=5000
             - --kube-burst=5000
             - --log-format=text
             - "--dialects={\"hamiDefaultCores\":0,\"hamiDefaultMemory\":0,\"hamiMemoryFactor\":1,\"resourceAliases\":{},\"schedulers\":[\"hami-scheduler\",\"volcano\",\"koord-scheduler\",\"kai-scheduler\"],\"volcanoMemoryFactor\":1}"
           ports:
             - {name: http, containerPort: 8080}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: 10250}
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10

@@ -36,6 +36,8 @@ dialects:
 
 operator:
   replicas: 2
+  # The control plane of a private GKE cluster reaches only ports 443 and 10250.
+  webhookPort: 10250
   kubeQPS: 5000
   kubeBurst: 5000
   # Other schedulerNames to answer to, such as volcano. Those schedulers must not be running.
@@ -73,6 +75,21 @@ preload:
   library: /k8s-vgpu/lib/nvidia/libvgpu.so.v2.10.0
 
 monitoring:
+  # /metrics names every tenant's pods, so NetworkPolicies close it to all but the release's
+  # namespace and those below. Every pod there can read it, so name none that a tenant can use.
+  networkPolicy: true
+  allowNamespaces:
+    - monitoring
+    - prometheus
+    - kube-prometheus-stack
+    - kube-system
+    - cattle-monitoring-system
+    - gke-gmp-system
+    - gmp-system
+    - openshift-monitoring
+    - openshift-user-workload-monitoring
+  # For a Prometheus on the host's network or outside the cluster: [10.0.0.7/32]
+  allowCIDRs: []
   # These three need the Prometheus Operator's CRDs.
   serviceMonitor: false
   rules: false

@@ -64,7 +64,7 @@ async def test_a_service_monitor_leads_to_the_port_of_the_metrics(plane, name):
     [pod] = (each["spec"]["template"] for each in workloads if each["metadata"]["name"] == name)
     assert monitor["metadata"]["labels"]["release"] == "p"
     assert monitor["spec"]["selector"]["matchLabels"] == service["metadata"]["labels"]
-    assert service["spec"]["selector"] == pod["metadata"]["labels"]
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
     [endpoint], [container] = monitor["spec"]["endpoints"], pod["spec"]["containers"]
     target = {each["name"]: each["targetPort"] for each in service["spec"]["ports"]}[
         endpoint["port"]

@@ -16,15 +16,16 @@ async def helm():
     return await programs.fetch("kubernetes-helm 4.*") / "helm"
 
 
-async def render(*settings):
+async def render(*settings, with_tests=False):
+    tests = [] if with_tests else ["--skip-tests"]
     command = [await helm(), "template", "vgpu", REPO / "manifests/chart", "--namespace", NAMESPACE]
-    command += ["--kube-version=1.34.0", "--set=createNamespace=true"]
+    command += ["--kube-version=1.34.0", "--set=createNamespace=true", *tests]
     flags = (each if each.startswith("--") else f"--set={each}" for each in settings)
     return subprocess.check_output([*command, *flags], text=True)
 
 
-async def objects(kind, *settings):
-    documents = yaml.safe_load_all(await render(*settings))
+async def objects(kind, *settings, **options):
+    documents = yaml.safe_load_all(await render(*settings, **options))
     return [each for each in documents if each and each["kind"] == kind]
 
 

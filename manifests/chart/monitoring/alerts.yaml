@@ -54,9 +54,9 @@ groups:
         annotations:
           summary: "{{ $labels.node }} lacks the enforcement that was asked for ({{ $labels.reason }})."
           description: >-
-            `kubectl get vgpunode {{ $labels.node }} -o wide` says what is missing. Repair the
-            vgpu-preload DaemonSet, or upgrade the driver, or unset driverLimits. Then restart the
-            pods that started meanwhile.
+            `kubectl get vgpunode {{ $labels.node }} -o wide` says what is missing. If that leaves
+            only the watchdog, the node takes no part-GPU slices. Repair the vgpu-preload DaemonSet,
+            or upgrade the driver, or unset driverLimits.
 
       - alert: VGPUSliceExceeded
         expr: max by (node, namespace, pod, container, gpu, kind) (vgpu_slice_violation)

@@ -1,3 +1,4 @@
+{{- $webhookPort := include "vgpu.webhookPort" . -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -11,6 +12,7 @@ spec:
   template:
     metadata:
       labels: {{- include "vgpu.labels" "operator" | nindent 8 }}
+        vgpu.io/webhook-port: "{{ $webhookPort }}"
     spec:
       serviceAccountName: vgpu-operator
       priorityClassName: system-cluster-critical
@@ -25,8 +27,8 @@ spec:
           labelSelector:
             matchLabels: {{- include "vgpu.labels" "operator" | nindent 14 }}
       securityContext:
+        # The user is the image's, or the one that the platform chooses.
         runAsNonRoot: true
-        runAsUser: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: operator
@@ -35,7 +37,7 @@ spec:
           args:
             - operator
             - --http-port=8080
-            - --webhook-port=9443
+            - --webhook-port={{ $webhookPort }}
             - --kube-qps={{ .Values.operator.kubeQPS }}
             - --kube-burst={{ .Values.operator.kubeBurst }}
             - --log-format={{ .Values.logFormat }}
@@ -51,7 +53,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8080}
-            - {name: webhook, containerPort: 9443}
+            - {name: webhook, containerPort: {{ $webhookPort }}}
           {{- include "vgpu.probes" . | nindent 10 }}
           lifecycle:
             # Webhook calls still arrive until the Service has dropped this pod.

@@ -1,5 +1,12 @@
 {{- if .Values.preload.enabled }}
-# The agent never waits for this. Until it has run, the node reports only the watchdog.
+# It has no role, but on OpenShift it has an SCC that other pods must not get.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: vgpu-preload
+  namespace: {{ .Release.Namespace }}
+---
+# The agent never waits for this. Until it has run, the node takes no part-GPU slices.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -13,6 +20,7 @@ spec:
     metadata:
       labels: {{- include "vgpu.labels" "preload" | nindent 8 }}
     spec:
+      serviceAccountName: vgpu-preload
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
       terminationGracePeriodSeconds: 1
