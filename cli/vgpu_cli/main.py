@@ -12,6 +12,7 @@ from vgpu_cli.commands import (
     doctor,
     explain,
     operator,
+    probe,
     replay,
     status,
 )
@@ -51,3 +52,4 @@ app.command()(clear_fault.clear_fault)
 app.command()(replay.replay)
 app.command()(operator.operator)
 app.command()(agent.agent)
+app.command(hidden=True)(probe.probe)

@@ -1,12 +1,14 @@
 """Runs a command, and turns the errors that a person can fix into one line."""
 
 from collections.abc import Coroutine
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import typer
 
 from vgpu_api import text
 from vgpu_api.errors import InvalidError, SetupError
+
+T = TypeVar("T")
 
 
 def run(command: Coroutine[Any, Any, None]) -> None:
@@ -18,6 +20,22 @@ def run(command: Coroutine[Any, Any, None]) -> None:
         uvloop.run(command)
     except (InvalidError, SetupError, KubeError) as error:
         fail(str(error))
+
+
+async def unless_interrupted(job: Coroutine[Any, Any, T]) -> T:
+    """A signal cancels the job, and further ones do not cut its cleaning up short."""
+    import asyncio
+    import signal
+
+    from vgpu_api import tasks
+
+    stop = tasks.set_on_signal(asyncio.Event())
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)
+    task = asyncio.create_task(job)
+    await tasks.first_of([task, asyncio.create_task(stop.wait())])
+    if task.cancelled():
+        raise typer.Exit(128 + signal.SIGINT)
+    return task.result()
 
 
 def fail(message: str) -> NoReturn:

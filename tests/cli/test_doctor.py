@@ -62,6 +62,28 @@ async def test_row_7_a_leaky_runtime_a_rival_and_a_missing_agent(cluster):
         await node.stop()
 
 
+async def test_a_missing_runtime_or_cap_is_an_error_in_the_agents_words(cluster):
+    for name, level, kind in [
+        ("bare", "preload", "NoRuntime"),
+        ("booting", "preload", "RuntimeNotReady"),
+        ("uncapped", "watchdog", "NotEnforcing"),
+        ("capped", "preload", "NotEnforcing"),
+    ]:
+        condition = {"type": kind, "status": "True", "reason": "Any", "message": f"mend {name}"}
+        await cluster.add_node(name, 1000, status={"enforcement": level, "conditions": [condition]})
+    _, output = await cluster.vgpu("doctor", "-o", "json")
+    found = {each["message"]: each for each in json.loads(output)["findings"]}
+    assert {m: (f["level"], f["nodes"]) for m, f in found.items() if m.startswith("mend")} == {
+        "mend bare": ("error", ["bare"]),
+        "mend booting": ("warning", ["booting"]),
+        "mend uncapped": ("error", ["uncapped"]),
+        "mend capped": ("warning", ["capped"]),
+    }
+    assert "no part-GPU slices" in found["mend uncapped"]["fix"]
+    assert "no part-GPU slices" not in found["mend capped"]["fix"]
+    assert "2 nodes ready for slices, 1 for whole GPUs only." in found
+
+
 async def test_an_outdated_crd_is_named(cluster):
     path = f"{paths.CRDS}/vgpuqueues.vgpu.io"
     field = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/namespaces"

@@ -1,10 +1,10 @@
-/* A libcuda.so.1 that only counts memory: what the tests' workload and HAMi-core call. */
+/* A libcuda.so.1 that only counts memory: what the tests, the probe and HAMi-core call. */
 #include "gpu.h"
 
 #include <stdlib.h>
 #include <sys/file.h>
 
-enum { SUCCESS = 0, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101 };
+enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101 };
 
 #define CONTEXT_BYTES (520 * MIB)
 #define PAGE_BYTES (2 * MIB)
@@ -37,6 +37,18 @@ int cuInit(unsigned flags) { return SUCCESS; }
 int cuDeviceGetCount(int *count) { return *count = 1, SUCCESS; }
 int cuDeviceGet(int *device, int index) { return *device = index, index ? INVALID_DEVICE : SUCCESS; }
 int cuDeviceGetAttribute(int *value, int attribute, int device) { return *value = 132, SUCCESS; }
+
+/* The one that the stub NVML reports. */
+int cuDeviceGetUuid(unsigned char *uuid, int device) {
+    memcpy(uuid, (unsigned char[16]){[6] = 0x40, [8] = 0x80}, 16);
+    return SUCCESS;
+}
+
+int cuGetErrorName(int code, const char **name) {
+    *name = code == OUT_OF_MEMORY ? "CUDA_ERROR_OUT_OF_MEMORY" : NULL;
+    return *name ? SUCCESS : INVALID_VALUE;
+}
+
 int cuCtxSetCurrent(void *context) { return SUCCESS; }
 int cuCtxGetCurrent(void **context) { return *context = &contexts, SUCCESS; }
 int cuCtxGetDevice(int *device) { return *device = 0, SUCCESS; }

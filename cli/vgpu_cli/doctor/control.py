@@ -12,13 +12,12 @@ import yaml
 from vgpu_api import names, paths, pods
 from vgpu_api.kube import Kube, KubeError
 from vgpu_api.objects import Body
-from vgpu_cli.doctor.findings import Finding, error, ok, warning
+from vgpu_cli.doctor import installed
+from vgpu_cli.doctor.findings import OPERATOR_LOG, REINSTALL, Finding, error, ok, warning
 
 _OLDEST_KUBERNETES = 30
 _POLICIES = ("vgpu-pods", "vgpu-bindings", "vgpu-agents")
 _RENEWAL_WITHIN_S = 6
-_OPERATOR_LOG = "kubectl logs -n vgpu-system deploy/vgpu-operator"
-_REINSTALL = "Install the chart again, or apply manifests/vgpu.yaml."
 
 
 async def versions(kube: Kube) -> AsyncIterator[Finding]:
@@ -35,8 +34,7 @@ async def versions(kube: Kube) -> AsyncIterator[Finding]:
         if missing := _fields(ours["spec"]["versions"]) - _fields(served):
             state = f"lacks the field {min(missing)}" if applied else "is missing"
             yield error(f"The CRD {name} {state}.", "Run: kubectl apply -f crds/")
-    selector = {"labelSelector": "app.kubernetes.io/name=vgpu,app.kubernetes.io/component!=preload"}
-    running = await kube.list(paths.PODS, Body, selector)
+    running = await kube.list(paths.PODS, Body, installed.selecting("operator", "agent"))
     if len(images := {pod["spec"]["containers"][0]["image"] for pod in running}) > 1:
         yield warning(
             f"The operator and the agents run different images: {', '.join(sorted(images))}.",
@@ -62,11 +60,11 @@ async def webhook(kube: Kube, namespace: str) -> AsyncIterator[Finding]:
     else:
         yield warning(
             "There is no webhook, so pods need schedulerName: vgpu and none is translated.",
-            _REINSTALL,
+            REINSTALL,
         )
     bindings = f"{paths.ADMISSION}/validatingadmissionpolicybindings"
     if missing := [name for name in _POLICIES if not await kube.find(f"{bindings}/{name}", Body)]:
-        yield warning(f"Nothing guards slices: no policy {', '.join(missing)}.", _REINSTALL)
+        yield warning(f"Nothing guards slices: no policy {', '.join(missing)}.", REINSTALL)
 
 
 async def _try_a_pod(kube: Kube, namespace: str) -> Finding:
@@ -86,11 +84,14 @@ async def _try_a_pod(kube: Kube, namespace: str) -> Finding:
         reply = await kube.request("POST", paths.pods(namespace), trial, params={"dryRun": "All"})
     except KubeError as refusal:
         if "failed calling webhook" in str(refusal):
-            fix = f"See that an operator is ready, and reachable on port 9443: {_OPERATOR_LOG}"
+            fix = (
+                "See that an operator is ready, and that the API server can reach it on the port "
+                f"operator.webhookPort (10250 by default): {OPERATOR_LOG}"
+            )
             return error(f"Slice pods are refused: {refusal}", fix)
         return warning(f"Could not try a pod: {refusal}", "Choose another namespace with -n.")
     if msgspec.json.decode(reply, type=pods.Pod).spec.scheduler_name != names.SCHEDULER:
-        fix = f"Outside vgpu's own namespace (choose with -n), this is a fault. {_REINSTALL}"
+        fix = f"Outside vgpu's own namespace (choose with -n), this is a fault. {REINSTALL}"
         return error(f"The webhook is not called for pods in {namespace}.", fix)
     return ok("A slice pod is admitted (dry run).")
 
@@ -112,7 +113,7 @@ async def leader(kube: Kube) -> AsyncIterator[Finding]:
             break
     leaders = {ns: who for ns, spec in renewed.items() if (who := spec.get("holderIdentity"))}
     if not leaders:
-        yield error("No operator leads, so no pod is bound.", f"Read its log: {_OPERATOR_LOG}")
+        yield error("No operator leads, so no pod is bound.", f"Read its log: {OPERATOR_LOG}")
     elif len(leaders) > 1:
         yield error(
             f"Operators lead in {' and '.join(sorted(leaders))}, and can overbook GPUs.",

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 
 from vgpu_api.kube import Kube, KubeError
-from vgpu_cli.doctor import control, findings, nodes
-from vgpu_cli.doctor.findings import Diagnosis, Finding, Level
+from vgpu_cli.doctor import control, findings, nodes, scrapers
+from vgpu_cli.doctor.findings import Diagnosis, Finding
 from vgpu_cli.doctor.nodes import Fleet
 
 
@@ -27,10 +27,10 @@ async def run(kube: Kube, namespace: str) -> Diagnosis:
         "enforcement": of_fleet(nodes.enforcement),
         "rivals": of_fleet(nodes.rivals),
         "runtime": of_fleet(nodes.runtime),
+        "metrics": scrapers.check(kube),
     }
     results = await asyncio.gather(*itertools.starmap(_collect, checks.items()))
-    found = [finding for result in results for finding in result]
-    return Diagnosis(healthy=all(each.level is not Level.ERROR for each in found), findings=found)
+    return Diagnosis.of([finding for result in results for finding in result])
 
 
 async def _collect(name: str, check: AsyncIterator[Finding]) -> list[Finding]:
@@ -39,10 +39,7 @@ async def _collect(name: str, check: AsyncIterator[Finding]) -> list[Finding]:
         async for finding in check:
             found.append(finding)
     except KubeError as error:
-        fixes = {403: "Run this as an administrator.", 404: "Run: kubectl apply -f crds/"}
-        found.append(
-            findings.error(f"Cannot check: {error}", fixes.get(error.status, "Try again."))
-        )
+        found.append(findings.cannot_check(error))
     for finding in found:
         finding.check = name
     return found

@@ -6,9 +6,14 @@ from collections.abc import Iterator
 import typer
 
 from vgpu_api import text
+from vgpu_api.kube import KubeError
 from vgpu_cli.views.printing import Report
 
 _NODES_NAMED = 5
+
+OPERATOR_LOG = "kubectl logs -n vgpu-system deploy/vgpu-operator"
+AGENT_LOG = "kubectl logs -n vgpu-system -l app.kubernetes.io/component=agent --prefix"
+REINSTALL = "Install the chart again, or apply manifests/vgpu.yaml."
 
 
 class Level(enum.StrEnum):
@@ -29,6 +34,10 @@ class Diagnosis(Report, kw_only=True):
     healthy: bool
     findings: list[Finding]
 
+    @classmethod
+    def of(cls, found: list[Finding]) -> "Diagnosis":
+        return cls(healthy=all(each.level is not Level.ERROR for each in found), findings=found)
+
 
 def ok(message: str) -> Finding:
     return Finding(Level.OK, message)
@@ -42,6 +51,11 @@ def error(message: str, fix: str, nodes: list[str] | None = None) -> Finding:
     return Finding(Level.ERROR, message, fix, nodes or [])
 
 
+def cannot_check(refusal: KubeError) -> Finding:
+    fixes = {403: "Run this as an administrator.", 404: "Run: kubectl apply -f crds/"}
+    return error(f"Cannot check: {refusal}", fixes.get(refusal.status, "Try again."))
+
+
 def draw(diagnosis: Diagnosis) -> Iterator[str]:
     colours = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "red"}
     for each in diagnosis.findings:
@@ -50,6 +64,6 @@ def draw(diagnosis: Diagnosis) -> Iterator[str]:
         if each.nodes:
             more = len(each.nodes) - _NODES_NAMED
             named = ", ".join(each.nodes[:_NODES_NAMED]) + (f" and {more} more" if more > 0 else "")
-            yield f"{'':21} On: {named}"
+            yield f"{'':21} On: {text.printable(named)}"
         if each.fix:
             yield f"{'':21} Fix: {text.printable(each.fix)}"

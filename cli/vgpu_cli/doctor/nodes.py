@@ -2,14 +2,31 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vgpu_api import names, objects, paths, quantity, selectors, text
 from vgpu_api.kube import Kube
 from vgpu_api.vgpunodes import Enforcement, VGPUNode
-from vgpu_cli.doctor.findings import Finding, error, ok, warning
+from vgpu_cli.doctor import installed
+from vgpu_cli.doctor.findings import AGENT_LOG, Finding, error, ok, warning
 
-_AGENT_LOG = "kubectl logs -n vgpu-system -l app.kubernetes.io/component=agent --prefix"
+# What to add to the message of each condition. The agent's message names the cause.
+_FIXES = {
+    "NVMLUnavailable": "Repair or install the driver.",
+    "GPUsSkipped": "Or exclude it in a VGPUProfile.",
+    "NotEnforcing": "See docs/enforcement.md.",
+    "Conflict": "Finish handing the node over, as in docs/migration.md.",
+    "NoRuntime": "Slices still land there. To see whether they get the driver, run: "
+    "vgpu doctor --probe NODE",
+    "RuntimeNotReady": "The node takes no new slices meanwhile. If this lasts, read the log of "
+    "NVIDIA's container toolkit there.",
+    "RuntimeLeak": "Change those settings. Or make runc the default, and set "
+    "runtimeClassName=nvidia.",
+}
+_UNCAPPED_FIX = (
+    "The node takes no part-GPU slices until that is done. To run on the watchdog alone, set "
+    "preload.enabled=false, and driverLimits in no VGPUProfile."
+)
 
 
 class Fleet(NamedTuple):
@@ -21,17 +38,14 @@ class Fleet(NamedTuple):
 
 
 async def survey(kube: Kube) -> Fleet:
-    named = {"fieldSelector": "metadata.name=vgpu-agent"}
-    nodes, listed, daemonsets = await asyncio.gather(
+    nodes, listed, daemonset = await asyncio.gather(
         kube.list(paths.NODES, objects.Node),
         kube.list(paths.VGPUNODES, VGPUNode),
-        kube.list("/apis/apps/v1/daemonsets", dict[str, Any], named),
+        installed.agents(kube),
     )
-    label = {names.ENABLED: "true"}
-    for daemonset in daemonsets:
-        label = daemonset["spec"]["template"]["spec"].get("nodeSelector", {})
+    label = daemonset.pod_spec.get("nodeSelector", {}) if daemonset else {names.ENABLED: "true"}
     # Without the DaemonSet, agents are started by hand, and only their VGPUNodes tell where.
-    by_hand = set() if daemonsets else {each.key for each in listed}
+    by_hand = set() if daemonset else {each.key for each in listed}
     chosen = {
         node.key: node
         for node in nodes
@@ -42,7 +56,7 @@ async def survey(kube: Kube) -> Fleet:
 
 
 def agents(fleet: Fleet) -> Iterator[Finding]:
-    troubled = {name for name, each in fleet.vgpunodes.items() if not _offers_slots(each)}
+    troubled = {name for name, each in fleet.vgpunodes.items() if not _takes_slices(each)}
     silent = [
         name
         for name, node in fleet.chosen.items()
@@ -50,33 +64,35 @@ def agents(fleet: Fleet) -> Iterator[Finding]:
         or not (name in troubled or quantity.parse(node.status.allocatable.get(names.GPU, 0)))
     ]
     if not fleet.chosen:
-        label = " ".join(f"{key}={value}" for key, value in fleet.label.items())
-        yield error("No node runs an agent.", f"Run: kubectl label node NODE {label}")
+        yield error("No node runs an agent.", label_fix(fleet.label))
     if silent:
         yield error(
             "The agent is not running, or has not registered with the kubelet.",
-            f"Check the value agent.kubeletDir, and read its log: {_AGENT_LOG}",
+            f"Check the value agent.kubeletDir, and read its log: {AGENT_LOG}",
             silent,
         )
-    yield from _conditions(fleet, "NVMLUnavailable", error, "Repair or install the driver.")
-    yield from _conditions(fleet, "GPUsSkipped", warning, "Or exclude it in a VGPUProfile.")
+    yield from _conditions(fleet.vgpunodes, "NVMLUnavailable", error)
+    yield from _conditions(fleet.vgpunodes, "GPUsSkipped", warning)
     if sick := [n for n, each in fleet.vgpunodes.items() if any(g.fault for g in each.status.gpus)]:
         fix = "See vgpu status NODE. After a repair, run vgpu clear-fault NODE."
         yield warning("Some GPUs are out of service.", fix, sick)
     if fleet.left_behind:
         yield warning(
             "These nodes have a VGPUNode, but no longer the agent's label.",
-            "Run: kubectl delete vgpunode NODE",
+            "Unless a driver upgrade is under way, run: kubectl delete vgpunode NODE",
             fleet.left_behind,
         )
-    if working := len(fleet.chosen.keys() - troubled - set(silent)):
-        yield ok(f"{text.count(working, 'node')} ready for slices.")
+    if working := fleet.chosen.keys() - troubled - set(silent):
+        uncapped = sum(lacks_its_cap(fleet.vgpunodes[name]) for name in working)
+        exception = f", {uncapped} for whole GPUs only" if uncapped else ""
+        yield ok(f"{text.count(len(working), 'node')} ready for slices{exception}.")
     elif fleet.chosen:
         yield error("No node is ready for slices.", "See: kubectl get vgpunodes -o wide")
 
 
 def enforcement(fleet: Fleet) -> Iterator[Finding]:
-    shortfalls = _conditions(fleet, "NotEnforcing", warning, "See docs/enforcement.md.")
+    capping = {name: each for name, each in fleet.vgpunodes.items() if not lacks_its_cap(each)}
+    shortfalls = _uncapped(fleet.vgpunodes) + _conditions(capping, "NotEnforcing", warning)
     explained = {name for finding in shortfalls for name in finding.nodes}
     levels = {name: each.status.enforcement for name, each in fleet.vgpunodes.items()}
     yield from shortfalls
@@ -91,30 +107,62 @@ def enforcement(fleet: Fleet) -> Iterator[Finding]:
 
 
 def rivals(fleet: Fleet) -> Iterator[Finding]:
-    fix = "Finish handing the node over, as in docs/migration.md."
-    yield from _conditions(fleet, "Conflict", error, fix) or [
+    yield from _conditions(fleet.vgpunodes, "Conflict", error) or [
         ok("No agent reports another plugin.")
     ]
 
 
 def runtime(fleet: Fleet) -> Iterator[Finding]:
-    fix = "Change those settings. Or make runc the default, and set runtimeClassName=nvidia."
-    yield from _conditions(fleet, "RuntimeLeak", warning, fix) or [
-        ok("No agent reports a runtime that leaks GPUs.")
-    ]
+    yield from [
+        *_conditions(fleet.vgpunodes, "NoRuntime", error),
+        *_conditions(fleet.vgpunodes, "RuntimeNotReady", warning),
+        *_conditions(fleet.vgpunodes, "RuntimeLeak", warning),
+    ] or [ok("No agent reports a runtime that is missing or leaks GPUs.")]
 
 
-def _offers_slots(vgpunode: VGPUNode) -> bool:
+def hindrances(vgpunodes: dict[str, VGPUNode]) -> list[Finding]:
+    """What the agents report that keeps a part-GPU pod from running."""
+    kinds = "NVMLUnavailable", "Conflict", "NoRuntime", "RuntimeNotReady"
+    found = [each for kind in kinds for each in _conditions(vgpunodes, kind, error)]
+    return found + _uncapped(vgpunodes)
+
+
+def label_fix(labels: dict[str, str]) -> str:
+    pairs = " ".join(f"{key}={value}" for key, value in labels.items())
+    return f"Run: kubectl label node NODE {pairs} --overwrite"
+
+
+def lacks_its_cap(vgpunode: VGPUNode) -> bool:
+    """Such a node takes no part-GPU slices."""
+    return _has(vgpunode, "NotEnforcing") and vgpunode.status.enforcement == Enforcement.WATCHDOG
+
+
+def _has(vgpunode: VGPUNode, kind: str) -> bool:
+    return any(each.type == kind and each.status != "False" for each in vgpunode.status.conditions)
+
+
+def _takes_slices(vgpunode: VGPUNode) -> bool:
+    if _has(vgpunode, "NoRuntime") or _has(vgpunode, "RuntimeNotReady"):
+        return False
     return any(gpu.healthy and gpu.slots for gpu in vgpunode.status.gpus)
 
 
+def _uncapped(vgpunodes: dict[str, VGPUNode]) -> list[Finding]:
+    lacking = {name: each for name, each in vgpunodes.items() if lacks_its_cap(each)}
+    return _conditions(lacking, "NotEnforcing", error, _UNCAPPED_FIX)
+
+
 def _conditions(
-    fleet: Fleet, kind: str, level: Callable[[str, str, list[str]], Finding], fix: str
+    vgpunodes: dict[str, VGPUNode],
+    kind: str,
+    level: Callable[[str, str, list[str]], Finding],
+    fix: str = "",
 ) -> list[Finding]:
     """One finding for each cause, in the words of the first node that has it."""
+    fix = fix or _FIXES[kind]
     by_reason: dict[str, Finding] = {}
-    for name, vgpunode in fleet.vgpunodes.items():
+    for name, vgpunode in vgpunodes.items():
         for each in vgpunode.status.conditions:
-            if each.type == kind:
+            if each.type == kind and each.status != "False":
                 by_reason.setdefault(each.reason, level(each.message, fix, [])).nodes.append(name)
     return list(by_reason.values())
