@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.real_node import driver, images, sandbox
+from tests.real_node import driver, images, old_version, sandbox
 from tests.real_node.kubernetes import NODE_PROGRAMS, Kubernetes
 from tests.real_node.rig import GPUS, ON_THE_DRIVER, SIMULATED, Rig
 from tests.real_node.tenants import Tenants
@@ -16,7 +16,7 @@ _NEEDED = ("buildah", "busybox", "cc", "conntrack", "containerd", "ip", "nft", "
 
 
 @pytest.fixture(scope="package")
-async def installed(tmp_path_factory):
+async def installed(request, tmp_path_factory):
     if os.geteuid() != 0 or not all(map(shutil.which, _NEEDED)):
         pytest.fail("these tests need root, and the packages that .ci/run installs", pytrace=False)
     folder = tmp_path_factory.mktemp("real-node")
@@ -26,6 +26,10 @@ async def installed(tmp_path_factory):
         await programs.fetch(NODE_PROGRAMS)
         await chart.helm()
         archives = await images.build(folder / "images")
+        # Now, because in the sandbox pip would reach no index.
+        if any("old_install" in test.fixturenames for test in request.session.items):
+            source = old_version.unpack(folder / "old")
+            archives.append(images.build_product(folder / "images", old_version.IMAGE, source))
 
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("no_proxy", "*")
         kubernetes = Kubernetes(folder, stack.enter_context(sandbox.entered()))

@@ -70,12 +70,9 @@ class Kubernetes:
         self._start_controllers()
         await self.processes.until(self._containerd_answers, "containerd")
         for archive in archives:
-            self.load(archive)
+            self._ctr("images", "import", archive)
         self._start_kubelet()
         self._start_proxy()
-
-    def load(self, archive):
-        self._ctr("images", "import", archive)
 
     def restart_kubelet(self):
         self.processes.kill("kubelet")

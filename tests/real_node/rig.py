@@ -20,7 +20,8 @@ from vgpu_api.kube import KubeError
 GPUS = 8
 CHART = REPO / "manifests/chart"
 
-SIMULATOR_FILE = "/var/lib/vgpu/gpus.yaml"
+STATE = "/var/lib/vgpu"
+SIMULATOR_FILE = f"{STATE}/gpus.yaml"
 # Not through agent.simulate, so that the agent runs with its usual privileges.
 SIMULATED = f"--set=agent.extraArgs={{--simulate={SIMULATOR_FILE},--poll-seconds=1}}"
 ON_THE_DRIVER = "--set=agent.extraArgs={--poll-seconds=1}"
@@ -39,11 +40,11 @@ class Rig(Cluster):
         self.wanted_before_label = {}
         """How many pods each DaemonSet wanted while the node was ready but had no label."""
 
-    async def install(self):
+    async def install(self, flags=(SIMULATED,), source=REPO):
         kubectl = self.plane.kubectl
         self.simulate()
-        kubectl("apply", "-f", REPO / "crds")
-        await self.helm("install", "vgpu", CHART, "--create-namespace", SIMULATED)
+        kubectl("apply", "-f", source / "crds")
+        await self.helm("install", "vgpu", source / "manifests/chart", "--create-namespace", *flags)
         await self.ready("operator")
         for each in await self.kube.list("/apis/apps/v1/daemonsets", dict):
             name = each["metadata"]["name"]
@@ -53,17 +54,26 @@ class Rig(Cluster):
         await self.ready("preload")
         await self.submit_patiently(workloads.pod("trial", memory=1000), dryRun="All")
 
-    async def upgrade(self, *flags, source=CHART):
+    async def upgrade(self, *flags):
         """For a change that replaces the agent. Returns when the new one is registered."""
         async with self._new_registration():
-            await self.helm("upgrade", "vgpu", source, *flags, "--wait")
+            await self.helm("upgrade", "vgpu", CHART, *flags, "--wait")
         await self.submit_patiently(workloads.pod("trial", memory=1000), dryRun="All")
+
+    async def uninstall(self):
+        """Leaves the state folder."""
+
+        async def gone():
+            return not await self.kube.list(paths.pods(NAMESPACE), dict)
+
+        await self.helm("uninstall", "vgpu", "--wait")
+        await self.until(gone, "our pods to go")
 
     async def offers(self, count):
         """Returns the VGPUNode's status, once it and the Node both show this many GPUs."""
 
         async def check():
-            status = (await self.get(f"{paths.VGPUNODES}/{NODE}"))["status"]
+            status = (await self.get(f"{paths.VGPUNODES}/{NODE}") or {}).get("status", {})
             slots = (await self.get(f"{paths.NODES}/{NODE}"))["status"]["allocatable"][names.GPU]
             gpus = status.get("gpus", ())
             return len(gpus) == count and int(slots) == sum(g["slots"] for g in gpus) and status

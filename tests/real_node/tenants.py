@@ -32,6 +32,11 @@ class Tenants:
         assert await process.answer() == "ready"
         return process
 
+    def has_library(self, name):
+        """Whether the loader preloads it into a new process of the pod."""
+        maps = "print(open('/proc/self/maps').read())"
+        return "/libvgpu.so" in self._rig.plane.kubectl("exec", name, "--", "python3", "-c", maps)
+
     async def measured(self, wanted_mib):
         """Waits until the agent attributes exactly this much to each pod."""
 

@@ -4,7 +4,6 @@ import pytest
 
 from tests.real_node.tenants import CONTEXT_MIB
 from tests.real_node.workloads import cuda_pod, received
-from vgpu_api import variables
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900), pytest.mark.usefixtures("stub_gpu")]
 
@@ -21,12 +20,11 @@ async def test_the_agent_finds_the_driver_without_being_told_where(rig):
     ]
 
 
-async def test_a_slice_pod_gets_its_gpu_and_has_the_library_preloaded(rig, stub_gpu):
+async def test_a_slice_pod_gets_its_gpu_and_has_the_library_preloaded(rig, tenants, stub_gpu):
     (pod,) = await rig.run(cuda_pod("p", memory=4096, cores=30))
 
     assert received(await rig.environment(pod)) == [(stub_gpu, 4096, 30)]
-    maps = "print(open('/proc/self/maps').read())"
-    assert variables.LIBRARY_PATH in rig.plane.kubectl("exec", "p", "--", "python3", "-c", maps)
+    assert tenants.has_library("p")
 
 
 async def test_memory_is_attributed_to_the_pod_whose_process_holds_it(rig, tenants):

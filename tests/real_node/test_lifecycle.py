@@ -35,12 +35,7 @@ async def test_no_pod_restarts_and_nothing_of_ours_is_left_in_the_way(rig):
 
     kubectl("label", "node", NODE, f"{names.ENABLED}-")
     await rig.vgpunode_when(NODE, lambda status: status["usage"]["ready"] == "False")
-    await rig.helm("uninstall", "vgpu", "--wait")
-
-    async def gone():
-        return not await rig.kube.list(paths.pods(NAMESPACE), dict)
-
-    await rig.until(gone, "our pods to go")
+    await rig.uninstall()
     hooks = "mutatingwebhookconfigurations,validatingadmissionpolicies,clusterroles"
     assert "vgpu" not in kubectl("get", hooks, "-o", "name")
     await rig.run(workloads.pod("plain"))
