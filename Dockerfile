@@ -1,4 +1,5 @@
 # For amd64 and arm64: every dependency has wheels for both, so no compiler is needed.
+# The tests take their version of Python from this line.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

@@ -36,7 +36,8 @@ def library():
 
 async def build(folder):
     """Returns the images' archives."""
-    python = (await programs.fetch("python 3.13.*", "libstdcxx")).parent
+    version = re.search(r"ARG BASE=python:([\d.]+)", (REPO / "Dockerfile").read_text())[1]
+    python = (await programs.fetch(f"python {version}.*", "libstdcxx")).parent
     preload = _container_of("vgpu-preload")
     path = next(each["value"] for each in preload["env"] if each["name"] == "LIBRARY")
     builder = _Builder(folder)
