@@ -81,6 +81,20 @@ async def tenants(rig):
     await tenants.end()
 
 
+@pytest.fixture
+def widened(rig):
+    """Gives a pod an `envFrom` whose ConfigMap asks for more than any slice."""
+    data = "NVIDIA_VISIBLE_DEVICES=all", "CUDA_DEVICE_MEMORY_LIMIT_0=70000m", "HARMLESS=kept"
+    rig.plane.kubectl("create", "configmap", "wide", *(f"--from-literal={each}" for each in data))
+
+    def widen(pod):
+        pod["spec"]["containers"][0]["envFrom"] = [{"configMapRef": {"name": "wide"}}]
+        return pod
+
+    yield widen
+    rig.plane.kubectl("delete", "configmap", "wide")
+
+
 def _describe(rig):
     """pytest shows this when the test has failed."""
     print(rig.plane.kubectl("get", "pods,events", "--all-namespaces")[-10_000:])
