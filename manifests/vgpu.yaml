@@ -378,6 +378,8 @@ spec:
             requests: {cpu: 1m, memory: 8Mi}
           securityContext:
             runAsUser: 0
+            # With a level of its own, as by default, a pod could not replace the last one's copy.
+            seLinuxOptions: {level: s0}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

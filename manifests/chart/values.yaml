@@ -12,6 +12,9 @@ logFormat: text  # or json
 # The webhook gives it to slice pods that name none.
 runtimeClassName: ""
 
+# Marks slice pods so that NVIDIA's GPU Operator evicts them before it upgrades their node's driver.
+gpuOperator: false
+
 # Keys of NoSchedule taints on the GPU nodes. The webhook has slice pods tolerate them.
 tolerate: []
 

@@ -65,6 +65,7 @@ class Webhook:
             body,
             runtime_class=options.runtime_class,
             tolerated=options.tolerated,
+            gpu_operator=options.gpu_operator,
             schedulers=schedulers,
         )
         pod = msgspec.convert(body, pods.Pod)

@@ -42,9 +42,19 @@ def test_daemonsets_run_only_on_labelled_nodes():
     assert selectors == [{"vgpu.io/enabled": "true"}] * 2
 
 
+async def test_the_gpu_operator_can_stop_the_agent_for_a_driver_upgrade():
+    values = f"--values={REPO / 'manifests/values/gpu-operator.yaml'}"
+    agent, _ = await chart.objects("DaemonSet", values)
+    assert agent["spec"]["template"]["spec"]["nodeSelector"] == {
+        "nvidia.com/gpu.deploy.device-plugin": "false",
+        "nvidia.com/gpu.deploy.client": "true",
+    }
+
+
 async def test_every_chart_option_gives_flags_that_the_programs_know():
     options = [
         "runtimeClassName=nvidia",
+        "gpuOperator=true",
         "agent.simulate=2xT4",
         "agent.driverRoot=/opt",
         "preload.enabled=false",
@@ -82,7 +92,8 @@ async def test_the_api_server_takes_the_chart_for_each_platform(plane, file):
     assert rendered != await chart.render("agent.kubeletDir=/data/kubelet")
     assert "/data/kubelet/pod-resources" in rendered
     in_default = rendered.replace(f"namespace: {chart.NAMESPACE}", "namespace: default")
-    plane.kubectl("create", "--dry-run=server", "-f", "-", stdin=in_default.split("---", 2)[2])
+    new = [each for each in yaml.safe_load_all(in_default) if each and each["kind"] != "Namespace"]
+    plane.kubectl("create", "--dry-run=server", "-f", "-", stdin=yaml.dump_all(new))
 
 
 def undescribed(schema, path=""):

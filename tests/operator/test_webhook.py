@@ -28,6 +28,26 @@ async def test_a_bare_request_becomes_a_bound_pod(cluster, start_webhook):
     assert "4096 means bytes; write 4096Mi" in await dry_run(cluster, pod("bad", memory="4096"))
 
 
+async def test_beside_the_gpu_operator_a_slice_pod_names_a_resource_that_it_evicts_by(
+    cluster, start_webhook
+):
+    await cluster.add_node("n", 10_000)
+    await start_webhook("--gpu-operator", values=["adopt=everywhere"])
+    theirs = pod("hami", container() | {"resources": {"limits": {"nvidia.com/gpumem": "1000"}}})
+    only_at_first = pod("init", container(), init=[container("first", memory=1000)])
+    await cluster.submit(theirs, only_at_first)
+    for name in "hami", "init":
+        bound = await cluster.bound(name)
+        assert bound["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu.sliced"] == "0"
+        copy = pod(
+            "copy", *bound["spec"]["containers"], init=bound["spec"].get("initContainers", ())
+        )
+        assert (await dry_run(cluster, copy))["spec"]["containers"] == bound["spec"]["containers"]
+    assert "nvidia.com/gpu" not in str(
+        await dry_run(cluster, pod("plain", labels={"vgpu.io/gang": "g"}))
+    )
+
+
 async def test_row_9_a_whole_card_looks_full_to_an_autoscaler(cluster, start_webhook):
     await cluster.add_node("n", 10_000)
     await start_webhook()

@@ -33,6 +33,12 @@ def operator(
     tolerate: Annotated[
         list[str] | None, setting("--tolerate", "Let slice pods onto nodes with this taint key.")
     ] = None,
+    gpu_operator: Annotated[
+        bool,
+        setting(
+            "--gpu-operator", "Let NVIDIA's GPU Operator evict slice pods to upgrade a driver."
+        ),
+    ] = False,
     scheduler_alias: flags.Aliases = None,
     dialects: flags.Dialects = "",
     host: flags.Host = None,
@@ -48,7 +54,7 @@ def operator(
     logs.configure(as_json=log_format is flags.LogFormat.JSON, level=log_level)
     rotation = datetime.timedelta(seconds=certificate_seconds)
     webhook = WebhookOptions(
-        Endpoint(host, webhook_port), rotation, runtime_class, flags.split(tolerate)
+        Endpoint(host, webhook_port), rotation, runtime_class, flags.split(tolerate), gpu_operator
     )
     options = main.Options(
         qps=kube_qps,

@@ -48,6 +48,9 @@ spec:
             - --tolerate={{ . }}
             {{- end }}
             - {{ printf "--dialects=%s" (toJson .Values.dialects) | quote }}
+            {{- if .Values.gpuOperator }}
+            - --gpu-operator
+            {{- end }}
             {{- with .Values.runtimeClassName }}
             - --runtime-class={{ . }}
             {{- end }}

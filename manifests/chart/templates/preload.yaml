@@ -50,6 +50,10 @@ spec:
             requests: {cpu: 1m, memory: 8Mi}
           securityContext:
             runAsUser: 0
+            {{- if not (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+            # With a level of its own, as by default, a pod could not replace the last one's copy.
+            seLinuxOptions: {level: s0}
+            {{- end }}
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}

@@ -26,6 +26,7 @@ class WebhookOptions:
     rotation: datetime.timedelta
     runtime_class: str = ""
     tolerated: tuple[str, ...] = ()
+    gpu_operator: bool = False
 
 
 class _Service(Model, frozen=True):

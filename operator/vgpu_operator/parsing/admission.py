@@ -20,6 +20,7 @@ def admit(
     *,
     runtime_class: str = "",
     tolerated: Collection[str] = (),
+    gpu_operator: bool = False,
     schedulers: Collection[str] = (names.SCHEDULER,),
 ) -> list[str]:
     """Changes the pod in place and returns warnings, or raises InvalidError.
@@ -38,6 +39,8 @@ def admit(
         _claim_for_scheduler(spec, schedulers)
     if any(wanted) and runtime_class:
         spec.setdefault("runtimeClassName", runtime_class)
+    if any(wanted) and gpu_operator:
+        _mark_for_gpu_operator(spec)
     for key in tolerated if any(wanted) else ():
         if all(each.get("key") != key for each in spec.setdefault("tolerations", [])):
             spec["tolerations"].append({"key": key, "operator": "Exists", "effect": "NoSchedule"})
@@ -92,6 +95,14 @@ def _claim_for_scheduler(spec: Body, schedulers: Collection[str]) -> None:
             f"scheduler {given} cannot place slices; remove spec.schedulerName, or have the "
             f"operator answer to that name with --scheduler-alias {given}"
         )
+
+
+def _mark_for_gpu_operator(spec: Body) -> None:
+    """It reads only app containers, so the mark goes there even for an init container's slice."""
+    for container in (spec.get("containers") or ())[:1]:
+        resources = container.setdefault("resources", {})
+        for side in "limits", "requests":
+            resources[side] = (resources.get(side) or {}) | {names.GPU_OPERATOR_MARK: "0"}
 
 
 def _spell_out(container: Body) -> Ask | None:
