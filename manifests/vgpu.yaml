@@ -558,6 +558,7 @@ webhooks:
         expression: >-
           !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+          name != 'nvidia.com/gpu.sliced' &&
           (name in [] ||
           name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
       # KAI's request is an annotation, which means something only to its scheduler.
@@ -597,6 +598,7 @@ webhooks:
         expression: >-
           !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+          name != 'nvidia.com/gpu.sliced' &&
           (name in [] ||
           name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
       # KAI's request is an annotation, which means something only to its scheduler.

@@ -9,6 +9,7 @@ from vgpu_api.objects import Condition, Model, Object
 
 DEFAULT_SLOTS = 20
 HOT_PERCENT = 85  # From this measured load on, new slices go elsewhere if they can.
+UNKNOWN_LIBRARY = "UnknownLibrary"  # A reason of the condition NotEnforcing.
 
 
 class Enforcement(enum.StrEnum):

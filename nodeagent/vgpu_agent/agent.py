@@ -75,7 +75,9 @@ class Agent:
             notify=self._news.notify,
         )
         real = options.simulate is None
-        self._handover = Handover(options.host if real else None, options.cdi)
+        self._handover = Handover(
+            options.host if real else None, options.cdi, has_runtime_class=options.has_runtime_class
+        )
         self._preload = Preload(options.state_dir)
         self._driver_limits = DriverLimits(sensor, options.host, self.node, self.grants)
         preload = self._preload if real and options.preload else None
@@ -145,7 +147,7 @@ class Agent:
             vgpunode.metadata.creation_timestamp if vgpunode else None,
             self.node.dra_drivers.names,
         )
-        cdi_names = self._cdi_names()
+        cdi_names = self._handover.cdi_names(survey.cards, self.node.runtime)
         obstacle = self._handover.obstacle(survey.cards, cdi_names)
         circumstances = Circumstances(
             survey=survey,
@@ -153,7 +155,8 @@ class Agent:
             outage=outage.message if outage else "",
             foreign_mib=self._foreign.mib,
             profile=self.node.profile,
-            closed=bool(conflict or (obstacle and obstacle.type == RUNTIME_NOT_READY)),
+            in_conflict=conflict is not None,
+            awaits_runtime=obstacle is not None and obstacle.type == RUNTIME_NOT_READY,
             cdi=cdi_names,
             has_gpu_operator=self._options.host.has_gpu_operator(),
             booked=self._booked(pods),
@@ -234,15 +237,12 @@ class Agent:
             self._notices.tell(Event(subject, reason, message, warning=fault is not None))
         self._news.notify()
 
-    def _cdi_names(self) -> dict[str, str]:
-        node = self.node.node
-        runtime = node.status.node_info.container_runtime_version if node else ""
-        return self._handover.cdi_names(self.monitor.survey.cards, runtime)
-
     def _hand_over(self, grant: Grant) -> pb.ContainerAllocateResponse:
-        gpus = self.offer.gpus
+        gpus, runtime = self.offer.gpus, self.node.runtime
         cards = [gpus[each.gpu].card for each in grant.slices if each.gpu in gpus]
-        response = self._handover.response(grant, cards, self._cdi_names())
+        cdi_names = self._handover.awaited_cdi_names(cards, runtime)
+        cdi_names |= self._handover.cdi_names(self.monitor.survey.cards, runtime)
+        response = self._handover.response(grant, cards, cdi_names)
         if grant.library:
             self._preload.add_to(response, grant)
         self._news.notify()

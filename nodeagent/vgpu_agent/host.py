@@ -9,6 +9,7 @@ GKE_DRIVER = PurePosixPath("/home/kubernetes/bin/nvidia")
 GKE_DRIVER_IN_CONTAINER = "/usr/local/nvidia"
 CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _GPU_OPERATOR_DRIVER = PurePosixPath("/run/nvidia/driver")
+_GPU_OPERATOR_CHECKS = "/run/nvidia/validations"
 _OUR_ARCHITECTURE = f"usr/lib/{platform.machine()}-linux-gnu"
 _LIBRARY_FOLDERS = (
     "usr/lib64",
@@ -49,7 +50,11 @@ class Host:
         return next(self.drivers(), Driver(self.driver_root or PurePosixPath("/"), None))
 
     def has_gpu_operator(self) -> bool:
-        return self.path("/run/nvidia/validations").is_dir()
+        return self.path(_GPU_OPERATOR_CHECKS).is_dir()
+
+    def awaits_gpu_operator(self) -> bool:
+        toolkit_ready = self.path(f"{_GPU_OPERATOR_CHECKS}/toolkit-ready")
+        return self.has_gpu_operator() and not toolkit_ready.exists()
 
     def boot_id(self) -> str:
         return (self.proc / "sys/kernel/random/boot_id").read_text().strip()

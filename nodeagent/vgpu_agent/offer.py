@@ -48,7 +48,8 @@ class Circumstances:
     outage: str
     foreign_mib: Mapping[str, int]
     profile: Profile
-    closed: bool  # To new slices.
+    in_conflict: bool
+    awaits_runtime: bool
     cdi: Container[str]  # The UUIDs of the GPUs that are handed over by CDI.
     has_gpu_operator: bool
     booked: Booked
@@ -81,7 +82,8 @@ def _offered(
     profile, fault = now.profile, now.faults.get(card.uuid)
     foreign_mib = now.foreign_mib.get(card.uuid, 0)
     usable_mib = max(0, physical_mib - profile.reserved_memory_mib - foreign_mib)
-    closed = now.closed or profile.excludes(card.uuid, card.index)
+    closed = now.in_conflict or profile.excludes(card.uuid, card.index)
+    open_slots = 0 if closed else profile.slots_per_gpu
     status = GpuStatus(
         uuid=card.uuid,
         index=card.index,
@@ -89,7 +91,8 @@ def _offered(
         memory_mib=int(usable_mib * profile.memory_scaling),
         max_slice_mib=usable_mib if profile.memory_scaling > 1 else 0,
         foreign_mib=foreign_mib,
-        slots=0 if closed else profile.slots_per_gpu,
+        # The kubelet keeps its slots meanwhile, or it would fail a pod that is on its way.
+        slots=0 if now.awaits_runtime else open_slots,
         cost=profile.cost,
         healthy=not (fault or now.outage),
         reason=fault.reason if fault else now.outage,
@@ -98,7 +101,7 @@ def _offered(
         topology=card.topology,
     )
     # The kubelet fails a pod whose slots are gone when it admits it, as it does after a reboot.
-    count = max(status.slots, now.booked.containers[card.uuid])
+    count = max(open_slots, now.booked.containers[card.uuid])
     ids = {slots.slot_id(card.uuid, number) for number in range(count)}
     ids |= {slot for slot in now.booked.slots if slots.gpu_of(slot) == card.uuid}
     ceiling_mib = max(least_ceiling_mib, int(physical_mib * profile.memory_scaling))

@@ -18,6 +18,7 @@ class Options:
     simulate: str | None = None
     host: Host = dataclasses.field(default_factory=Host)
     cdi: CdiUse = CdiUse.AUTO
+    has_runtime_class: bool = False
     preload: bool = True
     xids: XidTable = dataclasses.field(default_factory=XidTable)
     poll_s: float = 5

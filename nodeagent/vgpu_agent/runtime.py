@@ -40,7 +40,14 @@ class RuntimeSettings:
         return bool(self._toolkit) or any("nvidia" in text for text in self._runtimes.values())
 
     @property
-    def knows_only_all_gpus(self) -> bool:
+    def has_another_default(self) -> bool:
+        """Of containerd only. CRI-O can have NVIDIA's hook without its runtime."""
+        files = self._runtimes.keys()
+        only_containerd = bool(files) and all("containerd" in path for path in files)
+        return only_containerd and not self._making_nvidia_default()
+
+    @property
+    def needs_cdi(self) -> bool:
         """By default, the GPU Operator's runtime fails a container that names a single GPU."""
         return _sets(self._toolkit, "mode", "cdi") and _sets(
             self._toolkit, "default-kind", "management.nvidia.com/gpu"
@@ -49,11 +56,7 @@ class RuntimeSettings:
     @property
     def leak(self) -> Condition | None:
         """CUDA's images set NVIDIA_VISIBLE_DEVICES=all, and NVIDIA's runtime obeys by default."""
-        leaky = [
-            path
-            for path, text in self._runtimes.items()
-            if _sets(text, "default_runtime(_name)?", "nvidia")
-        ]
+        leaky = self._making_nvidia_default()
         if not leaky or _sets(self._toolkit, _TRUSTS_VARIABLE, "false"):
             return None
         message = (
@@ -62,6 +65,10 @@ class RuntimeSettings:
             "accept-nvidia-visible-devices-as-volume-mounts = true"
         )
         return Condition("RuntimeLeak", "True", "DefaultRuntime", message)
+
+    def _making_nvidia_default(self) -> list[str]:
+        key = "default_runtime(_name)?"
+        return [path for path, text in self._runtimes.items() if _sets(text, key, "nvidia")]
 
 
 def _sets(toml: str, key: str, value_start: str) -> bool:

@@ -45,6 +45,11 @@ class NodeView:
         return self._nodes.items.get(self.name)
 
     @property
+    def runtime(self) -> str:
+        """The container runtime and its version, as in containerd://2.1.4."""
+        return self.node.status.node_info.container_runtime_version if self.node else ""
+
+    @property
     def vgpunode(self) -> VGPUNode | None:
         return self._vgpunodes.items.get(self.name)
 

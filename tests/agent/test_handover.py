@@ -86,7 +86,7 @@ async def test_rows_13_and_14_parts_of_a_gpu_get_the_library_once_it_is_there(no
     assert not mounts_of(await response_to(node, "early", (0, 300), memory=300))
 
     deliver(node, b"1")
-    await node.status_when(lambda s: s["enforcement"] == "preload" and "conditions" not in s)
+    await node.status_when(lambda s: s["enforcement"] == "preload")
     part = await response_to(
         node, "part", (0, 4096, 30), (1, 4096, 30), gpu=2, memory=4096, cores=30
     )

@@ -1,12 +1,11 @@
 """The file that holds a container's limits. tests/gpu runs it against the real library."""
 
-import ctypes
 import shutil
 import struct
-import subprocess
 
 import pytest
 
+from tests import stub_driver
 from tests.agent.test_handover import deliver, mounts_of
 from tests.support.builders import MIB, pod
 from vgpu_agent.enforcement import shared_region, side_effects
@@ -52,6 +51,7 @@ async def test_the_file_is_mounted_alone_and_is_new_only_for_a_container_that_st
     admitted, mounts = await start(node, b"ours")
     named = admitted.responses["main"].envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"]
     assert mounts[named] == mounts[REGION]
+    assert not node.inside.status.conditions
     region, seed = mounts[REGION], shared_region.seed([Slice("a", 4096)])
     assert not set(region.parents) & set(mounts.values())
     assert (region.read_bytes(), region.stat().st_mode & 0o777) == (seed, 0o666)
@@ -71,10 +71,10 @@ async def test_the_file_is_mounted_alone_and_is_new_only_for_a_container_that_st
 
 
 @pytest.mark.usefixtures("layouts")
-async def test_an_unknown_library_fills_its_own_file_anew_at_each_start(node, tmp_path, caplog):
+async def test_an_unknown_library_fills_its_own_file_anew_at_each_start(node, tmp_path):
     admitted, mounts = await start(node, b"other")
     assert REGION not in mounts
-    assert "a cleared environment has no cap" in caplog.text
+    assert "unknown version" in await node.problem("NotEnforcing")
     (precious := tmp_path / "precious").write_text("the host's")
     (mounts[FOLDER] / "usage").symlink_to(precious)
     await restart(node, admitted)
@@ -112,10 +112,5 @@ def test_a_damaged_library_is_not_seeded_for(library):
     ],
 )
 def test_a_library_is_seeded_for_only_where_it_shows_our_layout(tmp_path, change, flags, seeded):
-    fields = (
-        f"char {name}[{ctypes.sizeof(kind)}];" for name, kind in shared_region.Layout._fields_
-    )
-    source = f"typedef struct {{{' '.join(fields)}}} shared_region_t; shared_region_t *region;"
-    command = ["cc", "-shared", *flags, "-xc", "-", "-o", tmp_path / "library"]
-    subprocess.run(command, input=source.replace(*change), text=True, check=True)
+    stub_driver.build_empty_libvgpu(tmp_path / "library", flags=flags, change=change)
     assert shared_region.can_seed_for((tmp_path / "library").read_bytes()) == seeded

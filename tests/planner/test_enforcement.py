@@ -11,10 +11,11 @@ NODES = {
     "awaiting": AWAITING,
     "watchdog": {"enforcement": "watchdog", "conditions": [{"type": "RuntimeLeak"}]},
     "preload": {"enforcement": "preload", "conditions": [MISSING]},  # It lacks driver limits.
+    "unknown": {"enforcement": "preload", "conditions": [MISSING | {"reason": "UnknownLibrary"}]},
     "driver": {"enforcement": "driver"},
 }
 HARD, NO_LIBRARY = {"vgpu.io/isolation": "hard"}, {"vgpu.io/preload": "False"}
-WILLING = {"watchdog", "preload", "driver"}
+WILLING = {"watchdog", "unknown", "preload", "driver"}
 
 
 @pytest.mark.parametrize(

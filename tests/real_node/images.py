@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests import stub_driver
 from tests.gpu.machine import LIBVGPU
 from tests.support.chart import REPO, plain_objects
 from vgpu_cli.local import programs
@@ -30,7 +31,7 @@ def library():
         return Path(LIBVGPU).read_bytes()
     with tempfile.TemporaryDirectory() as folder:
         built = Path(folder, "empty.so")
-        subprocess.run(["cc", "-shared", "-o", built, "-xc", os.devnull], check=True)
+        stub_driver.build_empty_libvgpu(built)
         return built.read_bytes()
 
 

@@ -39,6 +39,13 @@ def agent(
     cdi: Annotated[
         Cdi, setting("--cdi", "Hand over by CDI where a spec exists. auto excepts containerd 1.")
     ] = Cdi.AUTO,
+    has_runtime_class: Annotated[
+        bool,
+        setting(
+            "--has-runtime-class",
+            "Slice pods name NVIDIA's runtime, so it need not be the default.",
+        ),
+    ] = False,
     preload: Annotated[
         bool, setting("--preload/--no-preload", "Cap slices with HAMi-core's library.")
     ] = True,
@@ -86,6 +93,7 @@ def agent(
         simulate=simulate or None,
         host=Host(host_root, PurePosixPath("/", driver_root) if driver_root else None),
         cdi=CdiUse(cdi),
+        has_runtime_class=has_runtime_class,
         preload=preload,
         xids=XidTable(_numbers(ignore_xids, "--ignore-xids"), _numbers(fatal_xids, "--fatal-xids")),
         poll_s=poll_seconds,

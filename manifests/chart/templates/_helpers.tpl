@@ -71,6 +71,7 @@ matchConditions:
     expression: >-
       !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
       c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+      name != 'nvidia.com/gpu.sliced' &&
       (name in {{ keys .Values.dialects.resourceAliases | sortAlpha | toJson }} ||
       name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
   # KAI's request is an annotation, which means something only to its scheduler.

@@ -33,6 +33,9 @@ spec:
             - --state-dir={{ .Values.agent.stateDir }}
             - --cdi={{ .Values.agent.cdi }}
             - --log-format={{ .Values.logFormat }}
+            {{- if .Values.runtimeClassName }}
+            - --has-runtime-class
+            {{- end }}
             {{- if not .Values.preload.enabled }}
             - --no-preload
             {{- end }}

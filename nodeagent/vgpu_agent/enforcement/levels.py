@@ -7,7 +7,7 @@ from vgpu_agent.enforcement.preload import Preload
 from vgpu_agent.view import NodeView
 from vgpu_api.objects import Condition
 from vgpu_api.slices import Slice
-from vgpu_api.vgpunodes import Enforcement
+from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, Enforcement
 
 
 class Levels:
@@ -28,6 +28,11 @@ class Levels:
     def shortfall(self) -> Condition | None:
         """What was asked for and is missing."""
         missing = {}
+        if self._preload and self._library and not self._preload.is_known:
+            missing[UNKNOWN_LIBRARY] = (
+                "HAMi-core's library is of an unknown version or damaged, so the cap may not "
+                "hold, as with a cleared environment; use the chart's default preload.image"
+            )
         if self._node.profile.driver_limits and (obstacle := self._driver.obstacle):
             missing["DriverLimits"] = f"not enforcing driver limits: {obstacle}"
         if self._preload and not self._library:

@@ -55,6 +55,11 @@ class Preload:
         except OSError:
             self.library, self._stamp = "", None
 
+    @property
+    def is_known(self) -> bool:
+        """Whether the version for new containers has the layout that we can seed."""
+        return self._can_seed_for(self.library)
+
     def add_to(self, response: pb.ContainerAllocateResponse, grant: Grant) -> None:
         self.prepare(grant)
         response.envs.update(variables.of_library(grant.slices))
@@ -126,12 +131,6 @@ class Preload:
             except OSError:
                 return False
             self._seedable[library] = shared_region.can_seed_for(content)
-            if not self._seedable[library]:
-                log.warning(
-                    "the layout of %s is unknown, so a process with a cleared environment has no "
-                    "cap; use the chart's default preload.image",
-                    library,
-                )
         return self._seedable[library]
 
     def _cache_of(self, grant: Grant) -> Path:
@@ -151,5 +150,4 @@ class Preload:
         if not path.exists():
             self._libraries.mkdir(exist_ok=True)
             state.write_atomically(path, content)
-        self._can_seed_for(path.name)  # It takes 0.2 s, for which no Allocate should wait.
         return path.name

@@ -5,6 +5,8 @@ comes from its device plugin, which we replace, so we split the first into one o
 """
 
 import logging
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -54,7 +56,7 @@ class CdiSpecs:
 
     def names_for(self, cards: Sequence[Card]) -> dict[str, str]:
         """By UUID, for those of the node's GPUs that have one. Keeps our own spec up to date."""
-        specs = self._current()
+        specs = [spec for spec in self._current() if not self._is_of_an_old_driver(spec)]
         if all_gpus := next((spec for spec in specs if spec.kind == _ALL_GPUS_KIND), None):
             specs = [spec for spec in specs if spec.kind != names.GPU]
             specs += self._save(_split(all_gpus, cards))
@@ -73,10 +75,21 @@ class CdiSpecs:
                     key = path, path.stat().st_mtime_ns
                 except OSError:  # It is being replaced.
                     continue
-                if path.suffix in (".json", ".yaml"):
+                if path.suffix in (".json", ".yaml") and path.is_file():
                     files[key] = self._specs[key] if key in self._specs else _read(path)
         self._specs = files
         return list(filter(None, files.values()))
+
+    def _is_of_an_old_driver(self, spec: _Spec) -> bool:
+        """A spec names libcuda with its version, and no container starts once that file is gone."""
+        mounts = spec.container_edits.get("mounts")
+        mounts = mounts if isinstance(mounts, list) else []
+        sources = (str(mount.get("hostPath")) for mount in mounts if isinstance(mount, dict))
+        return any(
+            not os.path.lexists(self._host.path(source))
+            for source in sources
+            if re.fullmatch(r"/.*/libcuda\.so\.[\d.]+", source)
+        )
 
     def _save(self, spec: _Spec) -> list[_Spec]:
         """Returns it, unless it has no device or cannot be written."""
@@ -93,11 +106,15 @@ class CdiSpecs:
         return [spec]
 
 
+def our_name_for(card: Card) -> str:
+    return f"{names.GPU}={card.uuid}"
+
+
 def _possible_names(card: Card) -> list[str]:
     return [
         f"{_TOOLKIT_KIND}={card.uuid}",
         f"{_TOOLKIT_KIND}={card.index}",
-        f"{names.GPU}={card.uuid}",
+        our_name_for(card),
     ]
 
 
@@ -117,7 +134,8 @@ def _split(all_gpus: _Spec, cards: Sequence[Card]) -> _Spec:
 def _read(path: Path) -> _Spec | None:
     decode = msgspec.json.decode if path.suffix == ".json" else msgspec.yaml.decode
     try:
-        return decode(path.read_bytes(), type=_Spec)
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        # Through JSON, which refuses what only YAML can say, such as a list that holds itself.
+        return msgspec.json.decode(msgspec.json.encode(decode(path.read_bytes())), type=_Spec)
+    except (OSError, TypeError, ValueError, RecursionError, yaml.YAMLError) as error:
         log.warning("ignoring the CDI spec %s: %s", path, error)
         return None

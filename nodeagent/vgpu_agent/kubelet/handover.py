@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.host import CONTROL_DEVICES, GKE_DRIVER, GKE_DRIVER_IN_CONTAINER, Host
+from vgpu_agent.kubelet import cdi
 from vgpu_agent.kubelet.cdi import CdiSpecs
 from vgpu_agent.kubelet.grants import Grant
 from vgpu_agent.runtime import RuntimeSettings
@@ -25,14 +26,21 @@ class CdiUse(enum.StrEnum):
 class Handover:
     """`host` is None for simulated GPUs, which bring only variables into a container."""
 
-    def __init__(self, host: Host | None, cdi: CdiUse) -> None:
+    def __init__(self, host: Host | None, cdi_use: CdiUse, *, has_runtime_class: bool) -> None:
         self._host = host
-        self._cdi = cdi
+        self._cdi = cdi_use
+        self._has_runtime_class = has_runtime_class
         self._specs = host and CdiSpecs(host)
 
     def cdi_names(self, cards: Sequence[Card], runtime: str) -> dict[str, str]:
-        """By UUID, for those of the node's GPUs that are handed over by CDI."""
+        """By UUID, for those of the node's GPUs that CDI can hand over now."""
         return self._specs.names_for(cards) if self._specs and self._uses_cdi(runtime) else {}
+
+    def awaited_cdi_names(self, cards: Sequence[Card], runtime: str) -> dict[str, str]:
+        """For a pod that comes before the GPU Operator's spec. Its start is then tried again."""
+        if self._host and self._uses_cdi(runtime) and RuntimeSettings(self._host).needs_cdi:
+            return {card.uuid: cdi.our_name_for(card) for card in cards}
+        return {}
 
     def obstacle(self, cards: Sequence[Card], cdi_names: Container[str]) -> Condition | None:
         """Why a container would not get the driver."""
@@ -40,23 +48,28 @@ class Handover:
         if host is None or all(card.uuid in cdi_names for card in cards):
             return None
         settings, driver = RuntimeSettings(host), host.driver()
-        if settings.knows_only_all_gpus and self._cdi is not CdiUse.NEVER:
+        if self._cdi is not CdiUse.NEVER and settings.needs_cdi:
             return _not_ready(
                 "NoCDI",
-                "the GPU Operator's toolkit needs CDI, and its spec is missing or the runtime "
-                "has CDI off. Check the toolkit's pod; where containerd 1.7 has enable_cdi in a "
-                "file that the agent does not read, set agent.cdi=always",
+                "the GPU Operator's toolkit needs CDI, and its spec is missing or the runtime has "
+                "CDI off. Check the toolkit's pod. If containerd 1.7 has enable_cdi, set "
+                "agent.cdi=always; with the RuntimeClass nvidia-legacy, set agent.cdi=never",
             )
-        if settings.has_nvidia_runtime or driver.root == GKE_DRIVER or driver.library is None:
+        if self._cdi is not CdiUse.NEVER and host.awaits_gpu_operator():
+            return _not_ready(
+                "NoToolkit",
+                "the GPU Operator's validator has not passed the toolkit yet. Check its pod; if "
+                "it is switched off, set agent.cdi=never",
+            )
+        if driver.root == GKE_DRIVER or driver.library is None:
             return None
-        if host.has_gpu_operator():
-            return _not_ready("NoToolkit", "the GPU Operator has not installed its toolkit yet")
-        # Only a report, since the runtime's files may be where we do not look.
-        message = (
-            "found no NVIDIA runtime and no usable CDI spec, so containers get no driver; install "
-            "the NVIDIA Container Toolkit, and run `nvidia-ctk runtime configure`"
-        )
-        return Condition("NoRuntime", "True", "NoToolkit", message)
+        if not (settings.has_nvidia_runtime or host.has_gpu_operator()):
+            cure = "install the NVIDIA Container Toolkit, and run `nvidia-ctk runtime configure`"
+            return _no_runtime("NoToolkit", "found no NVIDIA runtime", cure)
+        if settings.has_another_default and not self._has_runtime_class:
+            cure = "set runtimeClassName=nvidia in the chart, or run `nvidia-ctk cdi generate`"
+            return _no_runtime("NotDefault", "NVIDIA's runtime is not containerd's default", cure)
+        return None
 
     def response(
         self, grant: Grant, cards: Sequence[Card], cdi_names: Mapping[str, str]
@@ -83,6 +96,12 @@ class Handover:
 def _not_ready(reason: str, why: str) -> Condition:
     """The kubelet keeps our first answer for good, so a pod must not come before its GPU can."""
     return Condition(RUNTIME_NOT_READY, "True", reason, f"no new slices: {why}")
+
+
+def _no_runtime(reason: str, why: str, cure: str) -> Condition:
+    """Only a report, since the runtime's files may be where we do not look."""
+    message = f"{why}, and there is no usable CDI spec, so containers get no driver; {cure}"
+    return Condition("NoRuntime", "True", reason, message)
 
 
 def _add_devices(response: pb.ContainerAllocateResponse, host: Host, cards: Sequence[Card]) -> None:

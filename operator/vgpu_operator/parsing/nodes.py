@@ -3,7 +3,7 @@
 import collections
 
 from vgpu_api import objects, requests
-from vgpu_api.vgpunodes import AgentStatus, Enforcement, VGPUNode
+from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, AgentStatus, Enforcement, VGPUNode
 from vgpu_operator.core.nodes import Gpu, Inventory, Node
 
 _LONGEST_MESSAGE = 400  # It is repeated in the status of each waiting pod.
@@ -44,10 +44,17 @@ def inventory(source: VGPUNode) -> Inventory:
     unknown = cordoned - {name for gpu in gpus for name in (gpu.uuid.casefold(), str(gpu.index))}
     return Inventory(
         gpus=gpus,
-        enforcement=source.status.enforcement,
+        enforcement=_reliable_level(source.status),
         awaits_cap=_why_no_cap(source.status),
         unknown_cordons=tuple(sorted(unknown)),
     )
+
+
+def _reliable_level(status: AgentStatus) -> str:
+    doubtful = any(each.reason == UNKNOWN_LIBRARY for each in status.conditions)
+    if doubtful and status.enforcement == Enforcement.PRELOAD:
+        return Enforcement.WATCHDOG
+    return status.enforcement
 
 
 def _why_no_cap(status: AgentStatus) -> str:
