@@ -12,6 +12,7 @@ from vgpu_agent.enforcement.attribution import Census
 from vgpu_agent.enforcement.driver_limits import DriverLimits
 from vgpu_agent.enforcement.foreign import ForeignMemory
 from vgpu_agent.enforcement.levels import Levels
+from vgpu_agent.enforcement.libraries import Libraries
 from vgpu_agent.enforcement.preload import Preload
 from vgpu_agent.enforcement.watchdog import Watchdog
 from vgpu_agent.gpus.cards import Card
@@ -78,10 +79,11 @@ class Agent:
         self._handover = Handover(
             options.host if real else None, options.cdi, has_runtime_class=options.has_runtime_class
         )
-        self._preload = Preload(options.state_dir)
+        self._libraries = Libraries(options.state_dir)
+        self._preload = Preload(options.state_dir, self._libraries)
         self._driver_limits = DriverLimits(sensor, options.host, self.node, self.grants)
-        preload = self._preload if real and options.preload else None
-        self._levels = Levels(self.node, self._driver_limits, preload)
+        libraries = self._libraries if real and options.preload else None
+        self._levels = Levels(self.node, self._driver_limits, libraries)
         self._allocator = Allocator(
             self.node,
             PodResources(options.kubelet_dir),
@@ -131,7 +133,7 @@ class Agent:
     def _review(self) -> None:
         pods, survey, outage = self.node.live_pods, self.monitor.survey, self.monitor.outage
         self.grants.keep_only({pod.metadata.uid for pod in pods})
-        self._preload.refresh()
+        self._libraries.refresh()
         self._preload.clean_up(self.grants.all())
         self._driver_limits.driver_is(survey.driver_version)
         self._driver_limits.wanted.set()

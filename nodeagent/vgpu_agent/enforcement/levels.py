@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from vgpu_agent.enforcement.driver_limits import DriverLimits
-from vgpu_agent.enforcement.preload import Preload
+from vgpu_agent.enforcement.libraries import Libraries
 from vgpu_agent.view import NodeView
 from vgpu_api.objects import Condition
 from vgpu_api.slices import Slice
@@ -11,12 +11,12 @@ from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, Enforcement
 
 
 class Levels:
-    """`preload` is None where it is switched off."""
+    """`libraries` is None where preloading is switched off."""
 
-    def __init__(self, node: NodeView, driver: DriverLimits, preload: Preload | None) -> None:
+    def __init__(self, node: NodeView, driver: DriverLimits, libraries: Libraries | None) -> None:
         self._node = node
         self._driver = driver
-        self._preload = preload
+        self._libraries = libraries
 
     @property
     def best(self) -> Enforcement:
@@ -28,16 +28,16 @@ class Levels:
     def shortfall(self) -> Condition | None:
         """What was asked for and is missing."""
         missing = {}
-        if self._preload and self._library and not self._preload.is_known:
+        if self._libraries and self._library and not self._libraries.can_seed_for(self._library):
             missing[UNKNOWN_LIBRARY] = (
                 "HAMi-core's library is of an unknown version or damaged, so the cap may not "
                 "hold, as with a cleared environment; use the chart's default preload.image"
             )
         if self._node.profile.driver_limits and (obstacle := self._driver.obstacle):
             missing["DriverLimits"] = f"not enforcing driver limits: {obstacle}"
-        if self._preload and not self._library:
+        if self._libraries and not self._library:
             missing["LibraryMissing"] = (
-                f"not enforcing by preload: {self._preload.delivered} is missing or no library; "
+                f"not enforcing by preload: {self._libraries.delivered} is missing or no library; "
                 "check the vgpu-preload DaemonSet"
             )
         if not missing:
@@ -51,4 +51,4 @@ class Levels:
 
     @property
     def _library(self) -> str:
-        return self._preload.library if self._preload else ""
+        return self._libraries.current if self._libraries else ""
