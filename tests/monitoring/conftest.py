@@ -82,7 +82,8 @@ async def make_trouble(cluster, node):
     await cluster.create("/api/v1/namespaces", {"metadata": {"name": "ml"}})
     quota = {"metadata": {"name": "q"}, "spec": {"hard": {"limits.vgpu.io/memory": "8000Mi"}}}
     await cluster.create("/api/v1/namespaces/ml/resourcequotas", quota)
-    greedy = pod("greedy", gpu=2, memory=1000, cores=10, annotations={"vgpu.io/models": "L4"})
+    rules = {"vgpu.io/models": "L4", "vgpu.io/preload": "false"}
+    greedy = pod("greedy", gpu=2, memory=1000, cores=10, annotations=rules)
     greedy["metadata"]["namespace"] = "ml"
     [created] = await cluster.submit(greedy)
     node.add_process(1, await eventually(lambda: node.devices.pods.get(created["metadata"]["uid"])))
