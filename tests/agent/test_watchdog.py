@@ -56,11 +56,13 @@ def test_memory_of_unknown_processes_is_not_counted_twice(tmp_path, unknown_mib,
     assert census.foreign_mib == {"GPU-a": foreign_mib}
 
 
-def watch(*memory_mib, processes=1, preloaded=False):
+def watch(*memory_mib, processes=1, preloaded=False, capped=0):
     """One sample every 5 s, None where NVML lists nothing. Returns the events and the reports."""
     watchdog = Watchdog((events := []).append)
     for tick, mib in enumerate(memory_mib):
-        uses = [Use(POD, "main", "GPU-a", SLICE, True, processes, mib)] if mib else []
+        uses = (
+            [Use(POD, "main", "GPU-a", SLICE, True, [1] * processes, mib, 0, capped)] if mib else []
+        )
         watchdog.review(uses, Profile(), 5 * tick, [(POD.metadata.uid, "main")] * preloaded)
     return len(events), [each.seconds for each in watchdog.violations]
 
@@ -91,6 +93,22 @@ def test_each_process_adds_to_the_tolerance():
 def test_what_the_library_does_not_count_is_no_breach_of_a_container_that_has_it():
     assert watch(*[11_512] * 20, preloaded=True) == (0, [])
     assert watch(*[11_513] * 13, preloaded=True) == (1, [60])
+    assert watch(*[11_512 + 2560] * 20, preloaded=True, processes=2, capped=1) == (0, [])
+    assert watch(*[11_513 + 2560] * 13, preloaded=True, processes=2, capped=1) == (1, [60])
+
+
+@pytest.mark.parametrize(
+    ("file", "capped"),
+    [("/usr/local/vgpu/cache/usage", 1), ("/tmp/cudevshr.cache", 1), ("/tmp/its-own", 0)],
+)
+def test_a_process_counts_as_capped_where_it_has_our_shared_region_open(tmp_path, file, capped):
+    host = host_with(tmp_path, f"0::/kubepods/{ID}")
+    (tmp_path / "1/fd").mkdir()
+    (tmp_path / "1/fd/2").touch()
+    (tmp_path / "1/fd/3").symlink_to(file)
+    readings = {"GPU-a": Reading(processes=(Process(1, 10_001),))}
+    [use] = attribution.take(readings, [POD], lambda _: {"main": (SLICE,)}, host).uses
+    assert use.capped == capped
 
 
 def test_foreign_memory_does_not_flap():

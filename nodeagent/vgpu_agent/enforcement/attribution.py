@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 
-from vgpu_agent.enforcement import cgroups
+from vgpu_agent.enforcement import cgroups, shared_region
 from vgpu_agent.enforcement.cgroups import Owner
 from vgpu_agent.gpus.cards import Reading
 from vgpu_agent.host import Host
@@ -20,9 +20,11 @@ class Use:
     gpu: str
     slice: Slice | None
     ours: bool  # Whether its pod has slices at all.
-    processes: int = 0
+    pids: list[int] = dataclasses.field(default_factory=list)
     memory_mib: int = 0
     compute_percent: int = 0
+    capped: int = 0
+    """How many of the processes run under HAMi-core's cap. Counted only while over the slice."""
 
 
 @dataclasses.dataclass
@@ -56,11 +58,14 @@ def take(
                 use = uses.setdefault(
                     (uid, owner.container), Use(*owner, gpu, own, bool(held[uid]))
                 )
-                use.processes += 1
+                use.pids.append(process.pid)
                 use.memory_mib += process.memory_mib or 0
                 use.compute_percent += process.compute_percent
             else:
                 strangers[owner.certain] += process.memory_mib or 0
+        for use in uses.values():
+            if use.slice and use.memory_mib > use.slice.memory_mib:
+                use.capped = sum(shared_region.is_open_in(pid, host) for pid in use.pids)
         census.uses += uses.values()
         outside = strangers[True] + sum(use.memory_mib for use in uses.values() if not use.slice)
         # Memory of unknown owners may lie inside slices, as far as those are not used already.

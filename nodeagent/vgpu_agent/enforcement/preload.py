@@ -16,8 +16,6 @@ from vgpu_protos import deviceplugin_pb2 as pb
 
 log = logging.getLogger(__name__)
 
-# The second is where the library looks if no variable tells it.
-_REGIONS_IN_CONTAINER = (variables.SHARED_REGION_PATH, "/tmp/cudevshr.cache")
 _PRELOADED = (variables.LIBRARY_PATH,)
 # On GKE only LD_LIBRARY_PATH leads to the driver, and many images and all SSH sessions lack it.
 _PRELOADED_ON_GKE = (
@@ -42,7 +40,7 @@ class Preload:
         # The file is mounted alone. Given its folder, a tenant could swap it for a link to one of
         # the host's files, which the runtime would mount at the next start.
         if self._libraries.can_seed_for(grant.library):
-            shared = dict.fromkeys(_REGIONS_IN_CONTAINER, self._region_of(grant))
+            shared = dict.fromkeys(shared_region.PATHS_IN_CONTAINER, self._region_of(grant))
         else:
             shared = {posixpath.dirname(variables.SHARED_REGION_PATH): self._cache_of(grant)}
         on_gke = any(mount.container_path == GKE_DRIVER_IN_CONTAINER for mount in response.mounts)

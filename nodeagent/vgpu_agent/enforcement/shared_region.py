@@ -4,6 +4,7 @@ The library fills an empty one from the variables of the first process, which ma
 wrong ones. It leaves a filled one alone, so the agent fills it first.
 """
 
+import contextlib
 import ctypes
 import io
 from collections.abc import Sequence
@@ -11,8 +12,13 @@ from ctypes import c_char, c_int32, c_uint32, c_uint64
 
 from elftools.elf.elffile import ELFFile
 
+from vgpu_agent.host import Host
+from vgpu_api import variables
 from vgpu_api.quantity import MIB
 from vgpu_api.slices import Slice
+
+# The second is where the library looks if no variable tells it.
+PATHS_IN_CONTAINER = (variables.SHARED_REGION_PATH, "/tmp/cudevshr.cache")
 
 _GPUS = 16
 _INITIALIZED = 19920718
@@ -60,6 +66,16 @@ def seed(slices: Sequence[Slice]) -> bytes:
         sem_postinit=_UNLOCKED,
     )
     return bytes(region)
+
+
+def is_open_in(pid: int, host: Host) -> bool:
+    """The library keeps the file open in each process that it caps."""
+    with contextlib.suppress(OSError):  # The process has ended.
+        for descriptor in (host.proc / str(pid) / "fd").iterdir():
+            with contextlib.suppress(OSError):  # It has just been closed.
+                if str(descriptor.readlink()) in PATHS_IN_CONTAINER:
+                    return True
+    return False
 
 
 def can_seed_for(library: bytes) -> bool:

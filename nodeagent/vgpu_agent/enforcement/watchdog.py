@@ -10,6 +10,8 @@ from vgpu_api.vgpunodes import Violation
 
 _TOLERANCE = 1.1
 _TOLERANCE_MIB_PER_PROCESS = 512
+# The library misses loaded code, graphs and the stacks of kernels: up to 1,940 MiB on an H100.
+_TOLERANCE_MIB_PER_CAPPED_PROCESS = 2560
 # The operator acts only on a report that has just changed, so a lasting one is repeated.
 _REPEAT_EVERY_S = 15
 
@@ -67,7 +69,7 @@ class Watchdog:
         """A breach that one look does not show again is over, also where data is just missing.
 
         `preloaded` has the pod UID and name of each container with HAMi-core's library. That counts
-        less than NVML does, so a container which keeps to its cap can be a little over its slice.
+        less than NVML does, so a container which keeps to its cap can be over its slice.
         """
         before, self._breaches = self._breaches, {}
         for use in uses:
@@ -85,7 +87,11 @@ class Watchdog:
 def _is_over(use: Use, *, tolerant: bool) -> bool:
     if use.slice is None:
         return True
-    tolerated = use.slice.memory_mib * _TOLERANCE + use.processes * _TOLERANCE_MIB_PER_PROCESS
+    tolerated = (
+        use.slice.memory_mib * _TOLERANCE
+        + (len(use.pids) - use.capped) * _TOLERANCE_MIB_PER_PROCESS
+        + use.capped * _TOLERANCE_MIB_PER_CAPPED_PROCESS
+    )
     return use.memory_mib > (tolerated if tolerant else use.slice.memory_mib)
 
 
