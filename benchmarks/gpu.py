@@ -16,7 +16,15 @@ from tests.gpu.machine import Driver, Machine
 from vgpu_agent import nvml
 from vgpu_agent.host import Host
 
-SLICE_MIB, ROUNDS, SETTLE_S, THROTTLED_S = 8192, 5, 8, 16
+SLICE_MIB, ROUNDS, SETTLE_S, WINDOW_S = 8192, 5, 3, 5
+# Matrix products launch so few blocks that the throttle's first allowance lasts about 100 s.
+THROTTLED_S = {
+    "vector_sums": 20,
+    "cuda_graph": 5,
+    "transformer": 20,
+    "convolutions": 20,
+    "matrix_products": 130,
+}
 TIMED = ("matrix_products", "transformer", "convolutions", "small_kernels")
 
 
@@ -53,36 +61,40 @@ async def overhead(machine):
 async def throttle(machine):
     """Each job gets a new process, because the library's throttle has a memory."""
 
-    async def shares(process, job, full):
+    async def shares(process, job, full, seconds):
         await process.run(job, SETTLE_S)
-        found = [await process.run(job, THROTTLED_S / 4) / full for _ in range(4)]
+        found = [await process.run(job, WINDOW_S) / full for _ in range(seconds // WINDOW_S)]
         await process.end()
         return f"{statistics.mean(found):.2f} ({min(found):.2f} to {max(found):.2f})"
 
     _, free = await pytorch_in(machine, "free")
     small, large = [await machine.launch(f"p{cores}", SLICE_MIB, cores) for cores in (30, 70)]
     full = {}
-    for job in *TIMED, "cuda_graph":
+    for job, seconds in THROTTLED_S.items():
         process, _ = await asyncio.gather(small.spawn("pytorch"), free.run(job, 0.5))
         full[job] = await free.run(job, 2)
-        print(f"{job}, cores: 30, alone: {await shares(process, job, full[job])} of full speed")
-    for job in TIMED[:2]:
+        found = await shares(process, job, full[job], seconds)
+        print(f"{job}, cores: 30, alone for {seconds} s: {found} of full speed")
+    for job in "vector_sums", "matrix_products":
         pair = await asyncio.gather(small.spawn("pytorch"), large.spawn("pytorch"))
-        found = await asyncio.gather(*(shares(each, job, full[job]) for each in pair))
+        found = await asyncio.gather(*(shares(each, job, full[job], 15) for each in pair))
         print(f"{job}, cores: 30 beside 70: {' and '.join(found)}")
 
 
 async def undercount(machine):
-    async def measure(job, **env):
-        tenant, process = await pytorch_in(machine, "-".join([job, *env.values()]).lower(), **env)
-        await process.run(job, 0)
+    async def measure(name, *call, **env):
+        tenant, process = await pytorch_in(machine, name, **env)
+        await getattr(process, call[0])(*call[1:])
         counted_mib, _ = await process.memory()
         more_mib = await tenant.measured_mib() - counted_mib
-        print(f"{tenant.name}: the library counts {counted_mib} MiB, and NVML {more_mib:+} MiB")
+        print(f"{name}: the library counts {counted_mib} MiB, and NVML {more_mib:+} MiB")
 
-    for job in *TIMED, "linear_algebra", "all_reduce", "many_cuda_graphs":
-        await measure(job)
-    await measure("convolutions", CUDA_MODULE_LOADING="EAGER")
+    jobs = (*TIMED, "linear_algebra", "all_reduce", "many_cuda_graphs")
+    await asyncio.gather(
+        *(measure(job, "run", job, 0) for job in jobs),
+        measure("eager_loading", "run", "convolutions", 0, CUDA_MODULE_LOADING="EAGER"),
+        measure("large_stacks", "enlarge_stacks"),
+    )
 
 
 async def agent(machine):
@@ -99,7 +111,7 @@ async def agent(machine):
 
 async def main(names):
     nvml.real(Host().driver().library).nvmlInit()
-    for part in overhead, throttle, undercount, agent:
+    for part in undercount, overhead, agent, throttle:
         if part.__name__ in names or not names:
             async with rig.cluster_with(nodes=0) as cluster:
                 machine = Machine(cluster, Driver.loaded())

@@ -10,6 +10,7 @@ GKE_DRIVER_IN_CONTAINER = "/usr/local/nvidia"
 CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _GPU_OPERATOR_DRIVER = PurePosixPath("/run/nvidia/driver")
 _GPU_OPERATOR_CHECKS = "/run/nvidia/validations"
+_MOST_LINKS = 8
 _OUR_ARCHITECTURE = f"usr/lib/{platform.machine()}-linux-gnu"
 _LIBRARY_FOLDERS = (
     "usr/lib64",
@@ -43,11 +44,19 @@ class Host:
         usual = [_GPU_OPERATOR_DRIVER, GKE_DRIVER, PurePosixPath("/")]
         for root in [self.driver_root] if self.driver_root else usual:
             for folder in _LIBRARY_FOLDERS:
-                if (library := self.path(root / folder / "libnvidia-ml.so.1")).exists():
+                if (library := self._follow(root / folder / "libnvidia-ml.so.1")).is_file():
                     yield Driver(root, library)
 
     def driver(self) -> Driver:
         return next(self.drivers(), Driver(self.driver_root or PurePosixPath("/"), None))
+
+    def _follow(self, on_host: PurePosixPath) -> Path:
+        """A link to an absolute path means the host's file, and would lead into our container."""
+        path = self.path(on_host)
+        for _ in range(_MOST_LINKS):
+            if path.is_symlink() and (target := path.readlink()).is_absolute():
+                path = self.path(str(target))
+        return path
 
     def has_gpu_operator(self) -> bool:
         return self.path(_GPU_OPERATOR_CHECKS).is_dir()

@@ -32,6 +32,13 @@ def test_the_library_of_this_architecture_is_found(tmp_path, folders, found):
     assert install(tmp_path, *folders).driver().library.parent == tmp_path / found
 
 
+def test_a_link_to_an_absolute_path_is_followed_on_the_host(tmp_path):
+    host = install(tmp_path, "opt/driver")
+    (tmp_path / "usr/lib").mkdir(parents=True)
+    (tmp_path / "usr/lib/libnvidia-ml.so.1").symlink_to("/opt/driver/libnvidia-ml.so.1")
+    assert host.driver().library == tmp_path / "opt/driver/libnvidia-ml.so.1"
+
+
 def test_each_library_is_tried_until_one_loads_and_the_loaders_error_is_kept(tmp_path, monkeypatch):
     monkeypatch.setattr(nvml.api, "nvmlLib", None)
     libraries = [each.library for each in install(tmp_path, "usr/lib64", "usr/lib").drivers()]

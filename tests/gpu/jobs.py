@@ -32,6 +32,12 @@ def small_kernels():
     return lambda: [number.neg_() for _ in range(1000)]
 
 
+def vector_sums():
+    """Kernels of very many blocks, which are what the library's throttle counts."""
+    vector = _random(2**28)
+    return lambda: [vector.add_(1) for _ in range(10)]
+
+
 def convolutions():
     """Trains through cuDNN."""
     torch.backends.cudnn.benchmark = True
@@ -53,7 +59,7 @@ def linear_algebra():
 
 
 def cuda_graph():
-    step, graph = matrix_products(), torch.cuda.CUDAGraph()
+    step, graph = vector_sums(), torch.cuda.CUDAGraph()
     step()
     with torch.cuda.graph(graph):
         step()

@@ -113,9 +113,10 @@ async def test_only_a_process_that_escapes_the_library_is_reported_and_evicted(c
     process = await full.spawn()
     for _ in range(50):
         assert await process.allocate(2.5)  # The driver rounds it up, and the library does not.
+    await process.enlarge_stacks()
     await process.fill()
     assert await full.measured_mib() > 2048
-    assert await (await greedy.spawn()).allocate(3000)
+    assert await (await greedy.spawn()).allocate(1500)
     assert "over its slice of 1024 MiB" in await cluster.event("greedy", "SliceExceeded")
     await cluster.event("greedy", "Evicted")
     assert await cluster.events("full", "SliceExceeded") == []

@@ -66,3 +66,16 @@ def test_supported_events_register_and_a_quiet_wait_times_out(library):
     with pytest.raises(api.NVMLError_Timeout):
         library.nvmlEventSetWait_v2(events, 50)
     library.nvmlEventSetFree(events)
+
+
+def test_an_unknown_field_is_refused_alone(library):
+    wanted = [api.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION, 9999]
+    _, unknown = library.nvmlDeviceGetFieldValues(handles(library)[0], wanted)
+    assert unknown.nvmlReturn == api.NVML_ERROR_INVALID_ARGUMENT
+
+
+def test_one_unsupported_event_type_refuses_the_whole_registration(library):
+    events = library.nvmlEventSetCreate()
+    with pytest.raises(api.NVMLError_NotSupported):
+        library.nvmlDeviceRegisterEvents(handles(library)[0], 2**40 | 8, events)
+    library.nvmlEventSetFree(events)

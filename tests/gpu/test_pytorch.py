@@ -34,19 +34,31 @@ async def test_the_cap_holds_for_two_processes_and_follows_a_change(machine, env
 
     set_limit(tenant, 10_000)
     assert await first.allocate(3000)
-    set_limit(tenant, 6000)
-    assert not await first.allocate(100)
     await second.release()
+    set_limit(tenant, 6000)
+    assert not await first.allocate(3000)
     assert await first.allocate(100)
 
 
-async def test_a_pod_that_trains_at_its_cap_is_not_reported(cluster, machine):
-    tenant = await machine.launch("p", 4096)
+async def test_a_limit_below_what_is_in_use_ends_pytorch_at_its_next_allocation(machine):
+    """It asks how much is free, which the library then answers with an error."""
+    tenant = await machine.launch("p", 6000)
     process = await tenant.spawn("pytorch")
+    assert await process.allocate(3000)
+    set_limit(tenant, 2000)
+    with pytest.raises(ChildProcessError):
+        await process.allocate(100)
+
+
+@pytest.mark.parametrize("loading", ["LAZY", "EAGER"])
+async def test_a_pod_that_trains_at_its_cap_is_not_reported(cluster, machine, loading):
+    tenant = await machine.launch("p", 4096)
+    process = await tenant.spawn("pytorch", CUDA_MODULE_LOADING=loading)
     for job in "convolutions", "linear_algebra", "all_reduce", "many_cuda_graphs":
         await process.run(job, 0)
     await process.fill()
-    assert await tenant.measured_mib() > 4096
+    print(f"NVML counts {(measured := await tenant.measured_mib())} MiB")
+    assert measured > 4096
     await machine.polls(3)
     assert await cluster.events("p", "SliceExceeded") == []
 

@@ -45,6 +45,10 @@ class DriverApi:
         while self._held:
             assert self._cuda.cuMemFree_v2(self._held.pop()) == 0
 
+    def enlarge_stacks(self):
+        """To 8 KiB for each thread, as a kernel with large local arrays does."""
+        assert self._cuda.cuCtxSetLimit(0, ctypes.c_size_t(8192)) == 0
+
     def umask(self):
         return os.umask(0)
 

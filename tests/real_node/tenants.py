@@ -8,7 +8,7 @@ from tests.gpu.machine import Process
 from tests.real_node import workloads
 from tests.support.builders import MIB
 
-CONTEXT_MIB = 520
+CONTEXT_MIB = 518
 """What the stub driver charges each process before it allocates."""
 
 

@@ -6,7 +6,8 @@
 
 enum { SUCCESS = 0, INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_DEVICE = 101 };
 
-#define CONTEXT_BYTES (520 * MIB)
+#define CONTEXT_BYTES (518 * MIB)
+#define THREADS (132 * 2048)
 #define PAGE_BYTES (2 * MIB)
 
 static int slot = -1, contexts;
@@ -75,6 +76,12 @@ int cuMemFree_v2(uint64_t *address) {
     give_back(*address);
     free(address);
     return SUCCESS;
+}
+
+/* Every thread that the GPU can hold gets this stack. The first KiB is part of the context. */
+int cuCtxSetLimit(int limit, size_t stack_bytes) {
+    uint64_t bytes = (stack_bytes - 1024) * THREADS;
+    return take((bytes + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES);
 }
 
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {

@@ -6,7 +6,7 @@
 enum { SUCCESS, INVALID_ARGUMENT = 2, NOT_SUPPORTED, NOT_FOUND = 6, INSUFFICIENT_SIZE, TIMEOUT = 10 };
 
 #define RECOVERY_ACTION 230
-#define EVENT_TYPES 0xbULL
+#define EVENT_TYPES 0xff9fULL
 
 typedef struct { uint64_t total, free, used; } Memory;
 typedef struct { unsigned version; uint64_t total, reserved, free, used; } MemoryV2;
@@ -85,9 +85,11 @@ int nvmlDeviceGetRemappedRows(void *gpu, int *corrected, int *uncorrected, int *
     return *corrected = *uncorrected = *pending = *failed = 0, SUCCESS;
 }
 
+int nvmlDeviceGetRetiredPagesPendingStatus(void *gpu, int *pending) { return NOT_SUPPORTED; }
+
 int nvmlDeviceGetFieldValues(void *gpu, int count, Field *fields) {
     for (Field *field = fields; field < fields + count; field++) {
-        field->result = field->id == RECOVERY_ACTION ? SUCCESS : NOT_SUPPORTED;
+        field->result = field->id == RECOVERY_ACTION ? SUCCESS : INVALID_ARGUMENT;
         field->value = 0;
     }
     return SUCCESS;

@@ -156,12 +156,13 @@ class SimulatedNvml:
             if field.fieldId == api.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION and self._driver >= 565:
                 field.value.uiVal = gpu.history.damage is not None
             else:
-                field.nvmlReturn = api.NVML_ERROR_NOT_SUPPORTED
+                field.nvmlReturn = api.NVML_ERROR_INVALID_ARGUMENT
         return fields
 
     @_on_device
     def nvmlDeviceGetTopologyCommonAncestor(self, gpu: SimulatedGpu, other: Handle) -> int:
         index = cast(int, nvml.address_of(other)) - 1
+        _needs(index != gpu.index)
         if index // 2 == gpu.index // 2:
             return int(api.NVML_TOPOLOGY_SINGLE)
         return int(
@@ -255,4 +256,6 @@ class SimulatedNvml:
 def _events_of(gpu: SimulatedGpu) -> int:
     if gpu.spec.supported_events is not None:
         return gpu.spec.supported_events
+    if gpu.model.event_types is not None:
+        return gpu.model.event_types
     return int(api.nvmlEventTypeXidCriticalError | (_ECC_EVENTS if gpu.model.has_ecc else 0))

@@ -15,6 +15,7 @@ class GpuModel(NamedTuple):
     has_mig: bool = False
     has_ecc: bool = True
     remaps_rows: bool = True
+    event_types: int | None = None  # Where a real card has told us.
 
 
 MODELS = {
@@ -26,7 +27,7 @@ MODELS = {
     "A100-80GB": GpuModel("NVIDIA A100-SXM4-80GB", 81920, 520, 12, True, True),
     "L4": GpuModel("NVIDIA L4", 23034),
     "L40S": GpuModel("NVIDIA L40S", 46068, 609),
-    "H100-80GB": GpuModel("NVIDIA H100 80GB HBM3", 81559, 480, 18, True, True),
+    "H100-80GB": GpuModel("NVIDIA H100 80GB HBM3", 81559, 480, 18, True, True, event_types=0xFF9F),
     "H200": GpuModel("NVIDIA H200", 143771, 0, 18, True, True),
     "RTX-4090": GpuModel("NVIDIA GeForce RTX 4090", 24564, has_ecc=False, remaps_rows=False),
     "GB10": GpuModel("NVIDIA GB10", None, has_ecc=False, remaps_rows=False),

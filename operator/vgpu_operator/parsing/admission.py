@@ -11,8 +11,8 @@ from vgpu_api.objects import Body, Quantities
 from vgpu_operator.parsing import keys, visibility
 from vgpu_operator.parsing import pods as parse_pods
 
-# A CUDA context alone takes up to about this much.
-_CONTEXT_MIB = 500
+# On an H100, a CUDA context takes 518 MiB, and with PyTorch's first kernel 612.
+_CONTEXT_MIB = 620
 
 
 def admit(
