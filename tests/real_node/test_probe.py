@@ -18,6 +18,8 @@ pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 
 
 async def nothing_is_left(rig):
+    """But for the hook's finished pod, which stays for its log, and is deleted here."""
+
     async def gone():
         probes = {"labelSelector": "app.kubernetes.io/component=probe"}
         return not await rig.kube.list(paths.pods(NAMESPACE), dict, probes)
@@ -25,6 +27,7 @@ async def nothing_is_left(rig):
     await rig.until(gone, "the probe's pod to go")
     kinds = "serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings"
     assert "vgpu-test" not in rig.plane.kubectl("get", kinds, "-n", NAMESPACE, "-o", "name")
+    rig.plane.kubectl("delete", "pod", "-n", NAMESPACE, "vgpu-test", "--ignore-not-found")
 
 
 async def test_helm_test_passes_on_simulated_gpus_and_says_what_it_cannot_show(rig, capfd):
