@@ -17,7 +17,7 @@ from vgpu_agent import nvml
 from vgpu_agent.host import Host
 
 SLICE_MIB, ROUNDS, SETTLE_S, WINDOW_S = 8192, 5, 3, 5
-# Matrix products launch so few blocks that the throttle's first allowance lasts about 100 s.
+# The throttle counts blocks. Matrix products launch few, so it may take minutes to slow them.
 THROTTLED_S = {
     "vector_sums": 20,
     "cuda_graph": 5,
@@ -43,7 +43,7 @@ async def overhead(machine):
         pytorch_in(machine, "with"), pytorch_in(machine, "without", library=False)
     )
     tenants, processes = zip(*pair, strict=True)
-    for job in *TIMED, "allocations":
+    for job in TIMED:
         await asyncio.gather(*(each.run(job, 0.5) for each in processes))
         rates = [[await each.run(job, 0.7) for each in processes] for _ in range(ROUNDS)]
         ratios = [with_library / without for with_library, without in rates]

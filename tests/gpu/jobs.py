@@ -83,17 +83,6 @@ def all_reduce():
     return lambda: torch.distributed.all_reduce(numbers)
 
 
-def allocations():
-    """Goes to the driver each time, past PyTorch's cache."""
-
-    def step():
-        for _ in range(10):
-            torch.empty(2**25, dtype=torch.uint8, device="cuda")
-            torch.cuda.empty_cache()
-
-    return step
-
-
 def illegal_address():
     """An application's fault: a kernel reads memory that has been freed."""
     cuda, numbers = ctypes.CDLL("libcuda.so.1"), _random(2**25)

@@ -103,7 +103,7 @@ class Tenant:
 
     async def measured_mib(self):
         await self._machine.polls(1)
-        return await self.measured() // MIB
+        return int(await self.measured()) // MIB
 
     @property
     def shared_region(self):
