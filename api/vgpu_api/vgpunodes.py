@@ -72,6 +72,14 @@ class AgentStatus(Model, frozen=True, omit_defaults=False):
     violations: tuple[Violation, ...] = ()
     load: LoadSample = msgspec.field(default_factory=LoadSample)
 
+    @property
+    def missing_cap(self) -> Condition | None:
+        """Why the node cannot cap memory, where it should. It then takes only whole GPUs."""
+        for condition in self.conditions if self.enforcement == Enforcement.WATCHDOG else ():
+            if condition.type == "NotEnforcing" and condition.status != "False":
+                return condition
+        return None
+
 
 class VGPUNodeStatus(AgentStatus, frozen=True):
     usage: dict[str, Any] = {}

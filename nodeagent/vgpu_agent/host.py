@@ -11,11 +11,11 @@ CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modese
 _GPU_OPERATOR_DRIVER = PurePosixPath("/run/nvidia/driver")
 _GPU_OPERATOR_CHECKS = "/run/nvidia/validations"
 _MOST_LINKS = 8
-_OUR_ARCHITECTURE = f"usr/lib/{platform.machine()}-linux-gnu"
+_MULTIARCH_FOLDER = f"usr/lib/{platform.machine()}-linux-gnu"
 _LIBRARY_FOLDERS = (
     "usr/lib64",
-    f"{_OUR_ARCHITECTURE}/nvidia/current",
-    _OUR_ARCHITECTURE,
+    f"{_MULTIARCH_FOLDER}/nvidia/current",
+    _MULTIARCH_FOLDER,
     "lib64",
     "usr/lib",  # After the others, since Red Hat keeps its 32-bit libraries here.
     "usr/lib/nvidia/tesla",  # Bottlerocket.
@@ -44,13 +44,14 @@ class Host:
         usual = [_GPU_OPERATOR_DRIVER, GKE_DRIVER, PurePosixPath("/")]
         for root in [self.driver_root] if self.driver_root else usual:
             for folder in _LIBRARY_FOLDERS:
-                if (library := self._follow(root / folder / "libnvidia-ml.so.1")).is_file():
+                library = self._resolve_links(root / folder / "libnvidia-ml.so.1")
+                if library.is_file():
                     yield Driver(root, library)
 
     def driver(self) -> Driver:
         return next(self.drivers(), Driver(self.driver_root or PurePosixPath("/"), None))
 
-    def _follow(self, on_host: PurePosixPath) -> Path:
+    def _resolve_links(self, on_host: PurePosixPath) -> Path:
         """A link to an absolute path means the host's file, and would lead into our container."""
         path = self.path(on_host)
         for _ in range(_MOST_LINKS):

@@ -22,7 +22,7 @@ _TRUSTS_VARIABLE = "accept-nvidia-visible-devices-envvar-when-unprivileged"
 
 
 class RuntimeSettings:
-    """As their files are when this is made."""
+    """A snapshot of their configuration files."""
 
     def __init__(self, host: Host) -> None:
         self._runtimes = _read(host, _RUNTIME_FILES)

@@ -134,7 +134,7 @@ def label_fix(labels: dict[str, str]) -> str:
 
 def lacks_its_cap(vgpunode: VGPUNode) -> bool:
     """Such a node takes no part-GPU slices."""
-    return _has(vgpunode, "NotEnforcing") and vgpunode.status.enforcement == Enforcement.WATCHDOG
+    return vgpunode.status.missing_cap is not None
 
 
 def _has(vgpunode: VGPUNode, kind: str) -> bool:

@@ -30,7 +30,7 @@ _TOOLKIT_KIND, _ALL_GPUS_KIND = "nvidia.com/gpu", "management.nvidia.com/gpu"
 
 
 class _Edits(Model, frozen=True):
-    """A device's. Other kinds of edit, such as mounts, serve all GPUs and are not split."""
+    """What a CDI device adds to a container. Mounts and hooks are shared, in `_Spec`."""
 
     device_nodes: tuple[dict[str, Any], ...] = ()
     additional_gids: tuple[int, ...] = ()
@@ -92,7 +92,7 @@ class CdiSpecs:
         )
 
     def _save(self, spec: _Spec) -> list[_Spec]:
-        """Returns it, unless it has no device or cannot be written."""
+        """Writes our spec if it has devices and has changed. Returns [] where that fails."""
         path = self._host.path(_OUR_FILE)
         if spec.devices and spec not in self._specs.values():
             try:
@@ -120,14 +120,14 @@ def _possible_names(card: Card) -> list[str]:
 
 def _split(all_gpus: _Spec, cards: Sequence[Card]) -> _Spec:
     """Each GPU gets its own device node and the control nodes, but not those that manage MIG."""
+    edits = all_gpus.devices[0].container_edits if all_gpus.devices else _Edits()
     devices = []
     for card in cards:
         own = f"/dev/nvidia{card.minor}"
         wanted = (own, *(f"/dev/{name}" for name in CONTROL_DEVICES))
-        for edits in (device.container_edits for device in all_gpus.devices[:1]):
-            nodes = tuple(node for node in edits.device_nodes if node.get("path") in wanted)
-            if any(node["path"] == own for node in nodes):
-                devices.append(_Device(card.uuid, _Edits(nodes, edits.additional_gids)))
+        nodes = tuple(node for node in edits.device_nodes if node.get("path") in wanted)
+        if any(node["path"] == own for node in nodes):
+            devices.append(_Device(card.uuid, _Edits(nodes, edits.additional_gids)))
     return msgspec.structs.replace(all_gpus, kind=names.GPU, devices=tuple(devices))
 
 

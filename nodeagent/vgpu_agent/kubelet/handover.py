@@ -94,7 +94,7 @@ class Handover:
 
 
 def _not_ready(reason: str, why: str) -> Condition:
-    """The kubelet keeps our first answer for good, so a pod must not come before its GPU can."""
+    """Closes the node, since the kubelet would keep a wrong Allocate answer for good."""
     return Condition(RUNTIME_NOT_READY, "True", reason, f"no new slices: {why}")
 
 

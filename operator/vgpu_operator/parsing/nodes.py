@@ -59,10 +59,8 @@ def _reliable_level(status: AgentStatus) -> str:
 
 def _why_no_cap(status: AgentStatus) -> str:
     """Empty also where the watchdog is all that was asked for."""
-    for condition in status.conditions if status.enforcement == Enforcement.WATCHDOG else ():
-        if condition.type == "NotEnforcing" and condition.status != "False":
-            return (condition.message or condition.type)[:_LONGEST_MESSAGE]
-    return ""
+    condition = status.missing_cap
+    return (condition.message or condition.type)[:_LONGEST_MESSAGE] if condition else ""
 
 
 def unusable(problem: str) -> Inventory:
