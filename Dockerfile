@@ -8,6 +8,7 @@ COPY pyproject.toml README.md ./
 COPY api api
 COPY cli cli
 COPY crds crds
+COPY manifests/vgpu.yaml manifests/
 COPY nodeagent nodeagent
 COPY operator operator
 COPY protos protos

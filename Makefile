@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+# The tests mostly wait, so even two cores serve three workers.
+WORKERS ?= 3
 
 .PHONY: demo test test-root test-gpu test-parity soak lint manifests protos benchmark
 
@@ -9,9 +11,10 @@ demo: $(READY)
 	$(BIN)/vgpu demo $(ARGS)
 
 test: $(READY)
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
 
 # A real kubelet and containerd. Needs root, and the Debian packages in .ci/run.
+# It has no workers, because its tests share one node. It can run beside `make test`.
 test-root: $(READY)
 	$(BIN)/pytest -m root $(ARGS)
 
@@ -39,7 +42,10 @@ benchmark: $(READY)
 	$(BIN)/python -m benchmarks.drain --queues --rule spread $(ARGS)
 	$(BIN)/python -m benchmarks.drain --queues --nodes 5000 --bound 50000 $(ARGS)
 	$(BIN)/python -m benchmarks.steady
+	$(BIN)/python -m benchmarks.meetings
 	$(BIN)/python -m benchmarks.eviction
+	$(BIN)/python -m benchmarks.large_gang
+	$(BIN)/python -m benchmarks.separate_jobs
 	$(BIN)/python -m benchmarks.responsiveness
 	$(BIN)/python -m benchmarks.responsiveness --nodes 5000
 	$(BIN)/python -m benchmarks.awkward

@@ -11,11 +11,11 @@ from tests.support import awkward
 from tests.support.builders import pod
 from tests.support.planning import Plan
 from vgpu_api.errors import InvalidError
-from vgpu_operator.core.sharing.members import MAX_GANG
+from vgpu_operator.core.model.gangs import MAX_GANG
 
 
 def busy_cluster(nodes, rng):
-    plan = Plan()
+    plan = Plan(cpu_time=time.thread_time)
     for node in (f"node-{number}" for number in range(nodes)):
         for at, gpu in enumerate(rng.choices(plan.add_node(node, *[rig.GPU_MIB] * 8)[:6], k=10)):
             held = {"main": [{"gpu": gpu, "memoryMiB": (mib := rng.randint(1000, 8000))}]}
@@ -32,7 +32,7 @@ def longest_step(plan, *manifests):
         plan.submit(manifests[-1])
     except InvalidError:
         return f"refused in {1000 * (time.process_time() - began):.0f}"
-    while decision := plan.planner.step(0):
+    while decision := plan.planner.step():
         steps.append(time.process_time() - began)
         plan.carry_out(decision)
         began = time.process_time()
@@ -42,7 +42,7 @@ def longest_step(plan, *manifests):
 def main(options):
     plan = busy_cluster(options.nodes, random.Random(1))
     gc.freeze()  # As the operator does.
-    gc.set_threshold(50_000, 20, 20)
+    gc.set_threshold(50_000, 2, 200)
     longest_step(plan, awkward.pod_terms("warm-up", 1))
     plan.remove("warm-up")
     print(f"{'ms':14}{'at the limit':>14}{'at 10,000':>16}{'a pod beside it':>18}")

@@ -7,7 +7,7 @@ import time
 import psutil
 import yaml
 
-from vgpu_api import paths
+from vgpu_api.client import paths
 from vgpu_cli.local.processes import VGPU
 
 OURS, THEIRS = "vgpu", "default-scheduler"
@@ -15,7 +15,12 @@ QPS = 5000
 TIMED = {"labelSelector": "timed"}
 
 
-def start(cluster, scheduler):
+def start(cluster, scheduler, checkout=None):
+    """With a `checkout`, our operator runs from that one, such as an earlier release."""
+    environment = {"KUBECONFIG": str(cluster.plane.kubeconfig)}
+    if checkout:
+        folders = "api", "cli", "nodeagent", "operator", "protos"
+        environment["PYTHONPATH"] = ":".join(str(checkout / folder) for folder in folders)
     command = [*VGPU, "operator", f"--kube-qps={QPS}", f"--kube-burst={QPS}"]
     if scheduler == THEIRS:
         connection = {"kubeconfig": str(cluster.plane.kubeconfig), "qps": QPS, "burst": QPS}
@@ -27,7 +32,7 @@ def start(cluster, scheduler):
         }
         (file := cluster.folder / "scheduler.yaml").write_text(yaml.dump(settings))
         command = [cluster.plane.programs / "kube-scheduler", f"--config={file}", "--secure-port=0"]
-    cluster.processes.start(scheduler, command, {"KUBECONFIG": str(cluster.plane.kubeconfig)})
+    cluster.processes.start(scheduler, command, environment)
     return psutil.Process(cluster.processes.running[scheduler].pid)
 
 

@@ -5,13 +5,14 @@ import asyncio
 import random
 import statistics
 import time
+from pathlib import Path
 
 import uvloop
 
 from benchmarks import contest, rig
 from benchmarks.contest import OURS, THEIRS
 from tests.support.cluster import eventually, in_parallel
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 POD_RULES = ["anti-affinity", "spread"]
 PODS_IN_AN_APP = 50
@@ -35,7 +36,7 @@ def workload(options, scheduler, seed, leaves):
         yield manifest
 
 
-async def drain(cluster, scheduler, manifests):
+async def drain(cluster, scheduler, manifests, checkout=None):
     pods = len(await cluster.submit(*manifests))
     observer = asyncio.create_task(
         contest.bind_times(cluster.kube, pods, watching := asyncio.Event())
@@ -43,15 +44,16 @@ async def drain(cluster, scheduler, manifests):
     await watching.wait()
     await asyncio.sleep(2)
 
-    began, process = time.monotonic(), contest.start(cluster, scheduler)
+    began, process = time.monotonic(), contest.start(cluster, scheduler, checkout)
     first, *_, last = (await observer).values()
     cpu_s, rss = sum(process.cpu_times()[:2]), process.memory_info().rss
     events_by_then = await count_events(cluster)
 
+    title = checkout.name if checkout else scheduler
     if scheduler == OURS:
         await eventually(lambda: has_events(cluster, pods), within=120)
     print(
-        f"{scheduler:18} {(pods - 1) / (last - first):5.0f} binds/s   first bind after "
+        f"{title:18} {(pods - 1) / (last - first):5.0f} binds/s   first bind after "
         f"{first - began:4.1f} s, last after {last - began:4.1f} s   "
         f"CPU {cpu_s / pods * 1000:.2f} ms/pod   {rss / 2**20:.0f} MiB   "
         f"events by then {events_by_then}",
@@ -104,7 +106,10 @@ async def has_events(cluster, count):
 
 
 async def main(options):
-    speed, whole = [], []
+    speed, whole, against_baseline = [], [], []
+    contestants = [(THEIRS, None), (OURS, None)]
+    if options.baseline:
+        contestants.append((OURS, options.baseline))
     async with rig.cluster_with(options.nodes) as cluster:
         queues, leaves = rig.queues(options.nodes) if options.queues else ({}, [])
         for name, spec in queues.items():
@@ -117,20 +122,25 @@ async def main(options):
         if options.bound:
             await fill(cluster, options.bound, -options.seed)
         for turn in range(options.rounds):
-            results = {
-                name: await drain(
-                    cluster, name, workload(options, name, options.seed + turn, leaves)
-                )
-                for name in [THEIRS, OURS][:: -1 if turn % 2 else 1]
-            }
-            (ours, ours_s), (theirs, theirs_s) = results[OURS], results[THEIRS]
+            results = {}
+            for name, checkout in contestants[:: -1 if turn % 2 else 1]:
+                manifests = workload(options, name, options.seed + turn, leaves)
+                results[name, checkout] = await drain(cluster, name, manifests, checkout)
+            (ours, ours_s), (theirs, theirs_s) = results[OURS, None], results[THEIRS, None]
             speed.append(ours / theirs)
             whole.append(theirs_s / ours_s)
+            if options.baseline:
+                against_baseline.append(ours / results[OURS, options.baseline][0])
         if options.bare:
             await bare_loop(cluster, workload(options, OURS, options.seed, leaves), options.nodes)
-    for title, ratios in ("first bind to last", speed), ("start to last bind", whole):
-        each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
-        print(f"vgpu / kube-scheduler, {title}: median {statistics.median(ratios):.2f} ({each})")
+    for title, ratios in {
+        "kube-scheduler, first bind to last": speed,
+        "kube-scheduler, start to last bind": whole,
+        "the baseline, first bind to last": against_baseline,
+    }.items():
+        if ratios:
+            each = ", ".join(f"{ratio:.2f}" for ratio in ratios)
+            print(f"vgpu / {title}: median {statistics.median(ratios):.2f} ({each})")
 
 
 if __name__ == "__main__":
@@ -141,4 +151,5 @@ if __name__ == "__main__":
     parser.add_argument("--rule", choices=POD_RULES, help="put this on every pod")
     parser.add_argument("--bound", type=int, default=0, help="pods that are there beforehand")
     parser.add_argument("--bare", action="store_true", help="also time a bare loop of Bindings")
+    parser.add_argument("--baseline", type=Path, help="also run the operator of this checkout")
     uvloop.run(main(parser.parse_args()))

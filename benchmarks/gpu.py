@@ -13,7 +13,7 @@ import uvloop
 
 from benchmarks import rig
 from tests.gpu.machine import Driver, Machine
-from vgpu_agent import nvml
+from vgpu_agent.gpus import nvml
 from vgpu_agent.host import Host
 
 SLICE_MIB, ROUNDS, SETTLE_S, WINDOW_S = 8192, 5, 3, 5

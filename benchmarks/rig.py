@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support import builders
 from tests.support.chart import REPO
 from tests.support.cluster import Cluster, in_parallel
-from vgpu_api.kube import Kube
+from vgpu_api.client.kube import Kube
 from vgpu_cli.local.control_plane import ControlPlane
 
 GPU_MIB = 81_400

@@ -20,6 +20,7 @@ spec:
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: .status.usage.ready, description: Whether slices can be placed here.}
         - {name: Model, type: string, jsonPath: .status.usage.model}
+        - {name: Pool, type: string, jsonPath: .status.pool}
         - {name: GPUs, type: string, jsonPath: .status.usage.gpus, description: Healthy GPUs out of all.}
         - {name: Memory, type: string, jsonPath: .status.usage.memory, description: GPU memory booked out of the total.}
         - {name: Cores, type: string, jsonPath: .status.usage.cores, description: "Compute booked out of the total, at 100 a GPU."}
@@ -65,6 +66,13 @@ spec:
                 driverVersion:
                   type: string
                   description: The version of the NVIDIA driver.
+                bootID:
+                  type: string
+                  description: The Node's boot ID as its agent last saw it. No slices go here while the Node has another.
+                pool:
+                  type: string
+                  description: The pool that a VGPUProfile puts these GPUs in. Written by the agent.
+                  maxLength: 63
                 conditions:
                   type: array
                   description: What is wrong on this node. Only problems are listed.
@@ -74,7 +82,7 @@ spec:
                     type: object
                     required: [type, status]
                     properties:
-                      type: {type: string, description: "NVMLUnavailable, GPUsSkipped, NotEnforcing, Conflict or RuntimeLeak."}
+                      type: {type: string, description: "The kind of problem, such as NVMLUnavailable or AgentUnavailable."}
                       status: {type: string, description: Always True.}
                       reason: {type: string, description: "The cause, in one word."}
                       message: {type: string, description: The cause and the cure.}
@@ -88,6 +96,17 @@ spec:
                     properties:
                       uid: {type: string, description: The pod's UID.}
                       message: {type: string, description: What the watchdog measured.}
+                      seconds: {type: integer, description: For how long.}
+                strandedPods:
+                  type: array
+                  description: Slice pods that have a controller, and whose GPU is gone. The operator evicts them.
+                  maxItems: 1000
+                  items:
+                    type: object
+                    required: [uid, message, seconds]
+                    properties:
+                      uid: {type: string, description: The pod's UID.}
+                      message: {type: string, description: Which GPU is gone.}
                       seconds: {type: integer, description: For how long.}
                 load:
                   type: object
@@ -167,7 +186,7 @@ spec:
                             items: {type: integer, minimum: 0, maximum: 50}
                 usage:
                   type: object
-                  description: A summary for people. The operator writes it, and decides nothing by it.
+                  description: A summary for people. The operator writes it, and reads back only the fences.
                   properties:
                     ready: {type: string, description: "True when slices can be placed here, else False."}
                     reason: {type: string, description: "Why the node is not ready, or what else is wrong."}
@@ -177,3 +196,16 @@ spec:
                     cores: {type: string, description: "Compute booked out of the total, at 100 a GPU."}
                     largest: {type: string, description: The memory of the largest slice that still fits.}
                     pods: {type: integer, description: The number of pods that hold slices.}
+                    fences:
+                      type: array
+                      description: The room that is kept here for pods that have waited long, or that are to replace a lost one.
+                      items:
+                        type: object
+                        properties:
+                          pod: {type: string, description: The namespace and name of the pod.}
+                          uid: {type: string, description: The UID of the pod.}
+                          gang: {type: string, description: "The pod's gang, where the room is for its replacement."}
+                          containers:
+                            type: object
+                            description: The slices that are kept, as in the annotation vgpu.io/slices.
+                            x-kubernetes-preserve-unknown-fields: true

@@ -18,6 +18,7 @@ spec:
       additionalPrinterColumns:
         - {name: Nodes, type: string, jsonPath: .spec.nodeSelector.matchLabels}
         - {name: Priority, type: integer, jsonPath: .spec.priority}
+        - {name: Pool, type: string, jsonPath: .spec.pool}
         - {name: Slots, type: integer, jsonPath: .spec.slotsPerGPU}
         - {name: Reserved, type: integer, jsonPath: .spec.reservedMemoryMiB}
         - {name: Scaling, type: number, jsonPath: .spec.memoryScaling}
@@ -109,6 +110,13 @@ spec:
                   minimum: 0
                   exclusiveMinimum: true
                   maximum: 1000
+                pool:
+                  type: string
+                  description: >-
+                    The kind of these GPUs, such as h100, for a VGPUQueue's pools and the annotation
+                    vgpu.io/pool. Default none.
+                  maxLength: 63
+                  pattern: ^([a-z0-9]([-a-z0-9_.]*[a-z0-9])?)?$
                 driverLimits:
                   type: boolean
                   description: >-

@@ -54,25 +54,69 @@ spec:
                 guaranteed:
                   x-kubernetes-int-or-string: true
                   description: >-
-                    The GPUs that the queue can take back from borrowers, such as 2, "1.5" or 500m.
-                    Its children's guarantees must fit within it. Default 0.
+                    The GPUs in no pool that the queue can take back from borrowers, such as 2, "1.5"
+                    or 500m. Its children's guarantees must fit within it. Default 0.
                   maxLength: 20
                   x-kubernetes-validations:
                     - {rule: "type(self) == string || self >= 0", message: must not be negative}
                   pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
                 limit:
                   x-kubernetes-int-or-string: true
-                  description: The most GPUs that the queue can use, with what it borrows. Default none.
+                  description: The most GPUs that the queue can use in all, with what it borrows. Default none.
                   maxLength: 20
                   x-kubernetes-validations:
                     - {rule: "type(self) == string || self >= 0", message: must not be negative}
                   pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
+                pools:
+                  type: object
+                  description: >-
+                    Its share of each kind of GPU, by the pool that a VGPUProfile names. A pool that
+                    is left out has no guarantee and no limit of its own.
+                  maxProperties: 32
+                  x-kubernetes-validations:
+                    - rule: self.all(name, name.matches('^[a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?$'))
+                      message: write a pool's name as in its VGPUProfile, in lower case
+                  additionalProperties:
+                    type: object
+                    description: The queue's share of one pool.
+                    x-kubernetes-validations:
+                      - rule: >-
+                          !has(self.guaranteed) || !has(self.limit) ||
+                          !quantity(string(self.guaranteed)).isGreaterThan(quantity(string(self.limit)))
+                        message: guaranteed is above limit; lower one or raise the other
+                    properties:
+                      guaranteed:
+                        x-kubernetes-int-or-string: true
+                        description: The GPUs of the pool that it can take back from borrowers. Default 0.
+                        maxLength: 20
+                        x-kubernetes-validations:
+                          - {rule: "type(self) == string || self >= 0", message: must not be negative}
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
+                      limit:
+                        x-kubernetes-int-or-string: true
+                        description: The most GPUs of the pool that it can use. Default none.
+                        maxLength: 20
+                        x-kubernetes-validations:
+                          - {rule: "type(self) == string || self >= 0", message: must not be negative}
+                        pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
                 weight:
                   type: number
                   description: Its share of idle GPUs, against its siblings' weights. Default 1.
                   minimum: 0
                   exclusiveMinimum: true
                   maximum: 1000000
+                minRuntime:
+                  x-kubernetes-int-or-string: true
+                  description: >-
+                    Work that has run for less than this is not preempted or reclaimed. A duration
+                    such as 90s, 10m or 1h30m. Default the parent's, or else 0.
+                  maxLength: 20
+                  x-kubernetes-validations:
+                    - rule: >-
+                        string(self) == '0' ||
+                        string(self).matches('^(([0-9]+([.][0-9]*)?|[.][0-9]+)(h|m|s|ms|us|ns))+$') &&
+                        duration(string(self)) <= duration('8760h')
+                      message: write a duration such as 90s, 10m or 1h30m, up to 8760h
                 namespaces:
                   type: array
                   description: The namespaces whose pods may use it and the queues below it. Default all.

@@ -139,7 +139,12 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  # The policy vgpu-pods narrows this to our own keys and the finalizer of Jobs.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # The policy vgpu-quota-order narrows these three to annotations of our own.
+  - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [replicasets/status, statefulsets/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, namespaces, resourcequotas], verbs: [list, watch]}
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -149,13 +154,32 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [vgpu.io], resources: [vgpunodes, vgpuqueues], verbs: [list, watch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status, vgpuqueues/status], verbs: [patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpureservations], verbs: [list, watch]}
+  - {apiGroups: [vgpu.io], resources: [vgpureservations/status], verbs: [patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
-  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
-  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
+  # The owners of pods, from which gangs and queues are read.
+  - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs, pytorchjobs, tfjobs, xgboostjobs, jaxjobs, notebooks, scheduledworkflows]
+    verbs: [get]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [revisions], verbs: [get]}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+  - {apiGroups: [machinelearning.seldon.io], resources: [seldondeployments], verbs: [get]}
+  - {apiGroups: [tekton.dev], resources: [taskruns, pipelineruns], verbs: [get]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
+  - {apiGroups: [workspace.devfile.io], resources: [devworkspaces], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [vgpu-webhook]
@@ -441,7 +465,7 @@ spec:
             - --kube-qps=5000
             - --kube-burst=5000
             - --log-format=text
-            - "--dialects={\"hamiDefaultCores\":0,\"hamiDefaultMemory\":0,\"hamiMemoryFactor\":1,\"resourceAliases\":{},\"schedulers\":[\"hami-scheduler\",\"volcano\",\"koord-scheduler\",\"kai-scheduler\"],\"volcanoMemoryFactor\":1}"
+            - "--dialects={\"hamiDefaultCores\":0,\"hamiDefaultMemory\":0,\"hamiMemoryFactor\":1,\"removeForeignResources\":false,\"resourceAliases\":{},\"schedulers\":[\"hami-scheduler\",\"volcano\",\"koord-scheduler\",\"kai-scheduler\"],\"volcanoMemoryFactor\":1}"
           ports:
             - {name: http, containerPort: 8080}
             - {name: webhook, containerPort: 10250}
@@ -478,7 +502,7 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: vgpu-webhook
 webhooks:
-  # Rewrites other projects' requests as ours. The next webhook then admits the pod.
+  # Adds our words to other projects' requests. The next webhook then admits the pod.
   - name: adopt.vgpu.io
     admissionReviewVersions: [v1]
     failurePolicy: Fail
@@ -499,15 +523,19 @@ webhooks:
         # With this pod, the GPU Operator tries NVIDIA's plugin on a node that is still its own.
         - {key: app, operator: NotIn, values: [nvidia-device-plugin-validator]}
     matchConditions:
-      - name: speaks-a-dialect
+      # A later webhook can add a container in a dialect to a pod in our words.
+      - name: speaks-a-dialect-or-ours
         expression: >-
           object.spec.?schedulerName.orValue('') in ["hami-scheduler","volcano","koord-scheduler","kai-scheduler"] ||
           (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
           [c.?resources.?limits.orValue({}), c.?resources.?requests.orValue({})].exists(side,
           side.exists(name, name in [] ||
-          name.matches('^(nvidia[.]com/|volcano[.]sh/vgpu-|koordinator[.]sh/gpu)')))) ||
+          name.matches('^(nvidia[.]com/|volcano[.]sh/vgpu-|(koordinator[.]sh|kubernetes[.]io)/gpu)')))) ||
           object.metadata.?annotations.orValue({}).exists(key,
-          key.matches('^(gpu-memory$|gpu-fraction|hami[.]io/.*-policy$|nvidia[.]com/((no)?use-gpu|numa-bind|vgpu-mode))'))
+          key.matches('^(gpu-memory($|[.])|gpu-fraction|(nvidia[.]com|kai[.]scheduler)/container[.]|hami[.]io/.*-policy$|nvidia[.]com/((no)?use-gpu|numa-bind|vgpu-mode))'))
+          || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name,
+          name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0'))
   - name: pods.vgpu.io
     admissionReviewVersions: [v1]
     failurePolicy: Fail
@@ -547,11 +575,15 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
     matchConditions:
-      - name: no-slices
+      - name: no-slices-that-were-admitted
         expression: >-
           !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
           c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+          || (oldObject == null && object.spec.?schedulerName.orValue('') == 'default-scheduler' &&
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name,
+          name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0')))
       - name: no-claims
         expression: object.spec.?resourceClaims.orValue([]).size() == 0
       - name: no-gpus-of-another-plugin
@@ -561,6 +593,9 @@ webhooks:
           name != 'nvidia.com/gpu.sliced' &&
           (name in [] ||
           name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
+          || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name,
+          name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0'))
       # KAI's request is an annotation, which means something only to its scheduler.
       - name: no-gpus-of-another-scheduler
         expression: >-
@@ -574,6 +609,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: vgpu.io/queue, operator: Exists}
+        - {key: vgpu.io/adopt, operator: NotIn, values: ["true"]}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [vgpu-system]}
   - name: adopted.no-gpu.vgpu.io
     admissionReviewVersions: [v1]
@@ -582,16 +618,20 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 1
     clientConfig:
-      service: {name: vgpu-webhook, namespace: vgpu-system, path: /no-gpu}
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /adopted-no-gpu}
     rules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/ephemeralcontainers]}
     matchConditions:
-      - name: no-slices
+      - name: no-slices-that-were-admitted
         expression: >-
           !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
           c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
           c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+          || (oldObject == null && object.spec.?schedulerName.orValue('') == 'default-scheduler' &&
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name,
+          name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0')))
       - name: no-claims
         expression: object.spec.?resourceClaims.orValue([]).size() == 0
       - name: no-gpus-of-another-plugin
@@ -601,6 +641,17 @@ webhooks:
           name != 'nvidia.com/gpu.sliced' &&
           (name in [] ||
           name.matches('^nvidia[.]com/|(?i:gpu|cuda)'))))
+          || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name,
+          name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0'))
+          || (oldObject == null && object.spec.?schedulerName.orValue('') in ['default-scheduler', 'vgpu'] &&
+          object.metadata.?labels[?'vgpu.io/adopt'].orValue('') != 'false' &&
+          object.metadata.?labels[?'app'].orValue('') != 'nvidia-device-plugin-validator' &&
+          !('kubernetes.io/config.mirror' in object.metadata.?annotations.orValue({})) &&
+          (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+          c.?resources.?limits.orValue({}).exists(name, string(c.resources.limits[name]) != '0' &&
+          (name in [] ||
+          name.matches('^(nvidia[.]com/(gpu|mig-)|volcano[.]sh/vgpu-|(koordinator[.]sh|kubernetes[.]io)/gpu)')))))
       # KAI's request is an annotation, which means something only to its scheduler.
       - name: no-gpus-of-another-scheduler
         expression: >-
@@ -614,8 +665,39 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: vgpu.io/adopt, operator: In, values: ["true"]}
-        - {key: vgpu.io/queue, operator: DoesNotExist}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [vgpu-system]}
+  # Puts back what we rewrote, when a manifest is applied again. It gets only updates that the API
+  # server would refuse without it, so no other waits for us.
+  - name: reapply.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /reapply}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: undoes-a-rewrite
+        expression: >-
+          object.spec != oldObject.spec && (
+          object.spec.?schedulerName != oldObject.spec.?schedulerName ||
+          object.spec.?nodeName != oldObject.spec.?nodeName ||
+          (has(object.spec.nodeName) && object.spec.?affinity != oldObject.spec.?affinity) ||
+          oldObject.spec.?tolerations.orValue([]).exists(t, t.?effect.orValue('') == 'NoSchedule' &&
+          !(t in object.spec.?tolerations.orValue([]))) ||
+          ['containers', 'initContainers'].exists(kind,
+          object.spec[?kind].orValue([]).map(c, [c.?resources, c.?env]) !=
+          oldObject.spec[?kind].orValue([]).map(c, [c.?resources, c.?env])))
+  # Refuses another scheduler's Binding while it is our turn on a contested node. Without rules it is
+  # never called. The operator adds those, for the nodes in question, and removes them.
+  - name: bar.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /bar}
 
 ---
 # Source: vgpu/templates/policies.yaml
@@ -633,12 +715,16 @@ spec:
   variables:
     - name: bound
       expression: oldObject != null && oldObject.spec.?nodeName.orValue('') != ''
+    - name: byOperator
+      expression: >-
+        oldObject != null &&
+        request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator'
   validations:
     - expression: >-
         oldObject != null || object.spec.?nodeName.orValue('') == '' ||
         !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
-        c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
-        c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
+        c.?resources.?limits.orValue({}).exists(name,
+        name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0'))
       message: >-
         spec.nodeName bypasses the scheduler, so the pod would get no slice; use a nodeSelector
         on kubernetes.io/hostname
@@ -646,6 +732,10 @@ spec:
         oldObject == null || object.metadata.?annotations[?'vgpu.io/slices'] ==
         oldObject.metadata.?annotations[?'vgpu.io/slices']
       message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
+    - expression: >-
+        oldObject == null || object.metadata.?annotations[?'vgpu.io/asked'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/asked']
+      message: annotation vgpu.io/asked is the webhook's; to ask for something else, recreate the pod
     - expression: >-
         oldObject == null || object.metadata.?annotations == oldObject.metadata.?annotations ||
         [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
@@ -668,6 +758,28 @@ spec:
         !variables.bound || object.metadata.?annotations[?'vgpu.io/preload'] ==
         oldObject.metadata.?annotations[?'vgpu.io/preload']
       message: annotation vgpu.io/preload of a bound pod cannot change; recreate the pod
+    - expression: >-
+        !variables.byOperator || object.metadata.?annotations == oldObject.metadata.?annotations ||
+        [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+        key.startsWith('vgpu.io/') ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: the operator may change only annotations under vgpu.io
+    - expression: >-
+        !variables.byOperator || object.metadata.?labels == oldObject.metadata.?labels ||
+        [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key,
+        key == 'vgpu.io/untracked' ||
+        object.metadata.?labels[?key] == oldObject.metadata.?labels[?key] ||
+        (key == 'batch.kubernetes.io/controller-uid' && has(oldObject.metadata.deletionTimestamp) &&
+        !object.metadata.?labels[?key].hasValue())))
+      message: >-
+        the operator may change only the label vgpu.io/untracked, and take a terminating pod out
+        of its Job
+    - expression: >-
+        !variables.byOperator || object.metadata.?finalizers == oldObject.metadata.?finalizers ||
+        (oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job') &&
+        object.metadata.?finalizers.orValue([]).filter(f, f != 'batch.kubernetes.io/job-tracking') ==
+        oldObject.metadata.?finalizers.orValue([]).filter(f, f != 'batch.kubernetes.io/job-tracking'))
+      message: the operator may change only the finalizer by which a Job tracks its pod
 ---
 # Source: vgpu/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -716,6 +828,41 @@ spec:
         object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?annotations == oldObject.metadata.?annotations)
       message: an agent may not change a spec, labels or annotations
+    - expression: >-
+        request.resource.resource != 'nodes' || ['capacity', 'allocatable'].all(side,
+        [object, oldObject].all(node, node.?status[?side].orValue({}).all(name,
+        name.startsWith('vgpu.io/') || name == 'nvidia.com/gpu.sliced' ||
+        object.?status[?side][?name] == oldObject.?status[?side][?name] ||
+        (name.contains('/') && !object.?status[?side][?name].hasValue() &&
+        string(oldObject.status[side][name]) == '0'))))
+      message: an agent may change only its own resources, and remove another plugin's at zero
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-quota-order
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", batch, apps]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourcequotas/status, jobs/status, replicasets/status, statefulsets/status]
+  matchConditions:
+    - name: by-the-operator
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator'
+  validations:
+    - expression: >-
+        object.?status == oldObject.?status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        [object, oldObject].all(each, each.metadata.?annotations.orValue({}).all(key,
+        key in ['vgpu.io/quota-order', 'vgpu.io/woken'] ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: the operator may change only the annotations vgpu.io/quota-order and vgpu.io/woken
 ---
 # Source: vgpu/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
@@ -742,4 +889,13 @@ metadata:
   name: vgpu-agents
 spec:
   policyName: vgpu-agents
+  validationActions: [Deny]
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vgpu-quota-order
+spec:
+  policyName: vgpu-quota-order
   validationActions: [Deny]

@@ -10,7 +10,7 @@ from tests.support.chart import REPO
 from tests.support.cluster import Cluster
 from tests.support.planning import Plan
 from tests.support.proxy import Proxy
-from vgpu_api.kube import Kube
+from vgpu_api.client.kube import Kube
 from vgpu_cli.local.control_plane import ControlPlane
 
 settings.register_profile(
@@ -21,6 +21,20 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Sends the tests that share a module's or a package's fixture to one worker.
+
+    That fixture is then set up once. Every other test goes to whichever worker is free.
+    """
+    for item in items:
+        scopes = {versions[-1].scope for versions in item._fixtureinfo.name2fixturedefs.values()}
+        if "package" in scopes:
+            item.add_marker(pytest.mark.xdist_group(item.getparent(pytest.Package).nodeid))
+        elif "module" in scopes:
+            item.add_marker(pytest.mark.xdist_group(item.getparent(pytest.Module).nodeid))
 
 
 @pytest.fixture(scope="session")

@@ -2,10 +2,11 @@
 
 import msgspec
 
-from vgpu_api import names, quantity
+from vgpu_api import names
 from vgpu_api.errors import InvalidError
-from vgpu_api.objects import Quantities
-from vgpu_api.pods import Container, PodSpec
+from vgpu_api.k8s import quantity
+from vgpu_api.k8s.objects import Quantities
+from vgpu_api.k8s.pods import Container, PodSpec
 
 MAX_GPUS = 64
 MAX_MEMORY_MIB = 2**24
@@ -13,7 +14,10 @@ MAX_CONTAINERS = 64
 
 
 class Ask(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """Amounts are per GPU. Exactly one of the two memory fields is set."""
+    """What one container asks of GPUs.
+
+    The amounts are for each GPU. Exactly one of the two memory fields is set.
+    """
 
     container: str
     gpus: int = 1
@@ -37,7 +41,7 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 def of_pod(spec: PodSpec) -> tuple[Ask, ...]:
-    """In the order in which the kubelet allocates: init containers first."""
+    """Returns the asks in the order in which the kubelet allocates: init containers first."""
     asks = tuple(filter(None, map(of_container, spec.all_containers)))
     if len(asks) > MAX_CONTAINERS:
         raise InvalidError(
@@ -58,6 +62,12 @@ def _read(container: str, limits: Quantities) -> Ask | None:
     given = {name: quantity.parse(limits[name]) for name in names.RESOURCES if name in limits}
     if not any(given.values()):
         return None
+    if names.MEMORY in given and names.MEMORY_PERCENT in given:
+        # A LimitRange on both requires both to be set, so a zero gives way to the other.
+        if not given[names.MEMORY_PERCENT]:
+            del given[names.MEMORY_PERCENT]
+        elif not given[names.MEMORY]:
+            del given[names.MEMORY]
     _check_amounts(given)
     _check_count(given)
     gpus, cores = given[names.GPU], given.get(names.CORES, 0)

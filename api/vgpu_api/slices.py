@@ -1,17 +1,19 @@
 """The `vgpu.io/slices` annotation, and the load that slices put on GPUs."""
 
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
 from vgpu_api import names
 from vgpu_api.asks import MAX_CONTAINERS, MAX_GPUS, MAX_MEMORY_MIB
 from vgpu_api.errors import InvalidError
-from vgpu_api.pods import Pod
+from vgpu_api.k8s.pods import Pod
 
 
 class Slice(msgspec.Struct, frozen=True, gc=False):
+    """The memory and compute that one container has on one GPU."""
+
     gpu: str
     memory_mib: Annotated[int, msgspec.Meta(ge=1, le=MAX_MEMORY_MIB)] = msgspec.field(
         name="memoryMiB"
@@ -20,22 +22,26 @@ class Slice(msgspec.Struct, frozen=True, gc=False):
 
 
 Slices = Mapping[str, tuple[Slice, ...]]
-"""By container name."""
+"""A pod's slices, by the name of their container."""
 
 Phases = tuple[tuple[str, ...], ...]
 """The names of containers that run together, as in `PodSpec.phases`."""
 
 
 class Assignment(msgspec.Struct, gc=False, omit_defaults=True):
+    """The content of the annotation: a pod's slices, and the queue that is charged for them."""
+
     v: Literal[1]
     uid: str
     containers: Mapping[str, Annotated[tuple[Slice, ...], msgspec.Meta(max_length=MAX_GPUS)]]
     queue: str = ""
     charge: Annotated[int, msgspec.Meta(ge=0, le=10**9)] | None = None  # In thousandths of a GPU.
+    gang_size: int = msgspec.field(default=0, name="gangSize")
+    gang_started: int = msgspec.field(default=0, name="gangStarted")
 
 
 class Load(NamedTuple):
-    """What is taken of one GPU."""
+    """The memory, compute and slots that slices take of one GPU."""
 
     memory_mib: int = 0
     cores: int = 0
@@ -52,6 +58,17 @@ class Load(NamedTuple):
 IDLE = Load()
 
 
+def dominant_share(
+    memory_mib: Any, size_mib: Any, cores: Any, whole: Any = 1, larger: Callable[..., Any] = max
+) -> Any:
+    """The larger of a slice's shares of memory and compute, where a GPU is worth `whole`.
+
+    It multiplies before it divides, so that a whole number stays exact. For arrays, give
+    numpy's `maximum` as `larger`.
+    """
+    return larger(whole * memory_mib / size_mib, whole * cores / 100)
+
+
 def encode(assignment: Assignment) -> str:
     return msgspec.json.encode(assignment).decode()
 
@@ -61,7 +78,7 @@ def of_pod(pod: Pod) -> Slices:
 
 
 def assignment_of(pod: Pod) -> Assignment:
-    """Empty where the pod has no annotation."""
+    """Returns an assignment without slices if the pod has no annotation."""
     text = pod.metadata.annotations.get(names.SLICES)
     if text is None:
         return Assignment(1, pod.metadata.uid, {})
@@ -87,10 +104,11 @@ def _invalid(problem: str) -> InvalidError:
 
 
 def peak_loads(slices: Slices, phases: Phases) -> dict[str, Load]:
-    """By GPU, the most that the pod takes in any of its phases."""
+    """Returns, for each GPU, the most that the pod takes in any of its phases."""
     peak: dict[str, Load] = {}
     for phase in phases:
-        for gpu, load in loads(each for name in phase for each in slices.get(name, ())).items():
+        held = (each for name in phase for each in slices.get(name, ()))
+        for gpu, load in loads(held).items():
             peak[gpu] = Load(*map(max, peak[gpu], load)) if gpu in peak else load
     return peak
 

@@ -21,7 +21,10 @@ def of_slices(slices: Sequence[Slice], *, by_cdi: bool) -> dict[str, str]:
 
 
 def of_library(slices: Sequence[Slice]) -> dict[str, str]:
-    """For HAMi-core. Its defaults are spelt out too, so that an image's own values do not count."""
+    """Returns the variables that HAMi-core's library reads.
+
+    Its defaults are spelt out too, so that an image's own values do not count.
+    """
     variables = {
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # The order of the limits below.
         "CUDA_DEVICE_SM_LIMIT": str(slices[0].cores),

@@ -5,21 +5,27 @@ from typing import Any
 
 import msgspec
 
-from vgpu_api.objects import Condition, Model, Object
+from vgpu_api.k8s.objects import Condition, Model, Object
 
 DEFAULT_SLOTS = 20
 HOT_PERCENT = 85  # From this measured load on, new slices go elsewhere if they can.
 UNKNOWN_LIBRARY = "UnknownLibrary"  # A reason of the condition NotEnforcing.
+RUNTIME_NOT_READY = "RuntimeNotReady"  # The type of a condition.
+AGENT_UNAVAILABLE = "AgentUnavailable"  # The type of a condition.
+# The operator evicts only on a report that has just changed, so a lasting one is repeated.
+REPEAT_REPORT_S = 15
 
 
 class Enforcement(enum.StrEnum):
+    """The strongest way in which a node holds containers to their slices."""
+
     DRIVER = "driver"
     PRELOAD = "preload"
     WATCHDOG = "watchdog"
 
 
 class Topology(Model, frozen=True):
-    """The two lists have one entry for each GPU index."""
+    """How a GPU is connected to the others. The two lists have one entry for each GPU index."""
 
     numa_node: int | None = None
     nvswitch: bool = False
@@ -28,6 +34,8 @@ class Topology(Model, frozen=True):
 
 
 class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
+    """One GPU as its agent advertises it."""
+
     uuid: str
     index: int = 0
     model: str = ""
@@ -51,12 +59,28 @@ class Violation(Model, frozen=True):
     seconds: int
 
 
+class StrandedPod(Model, frozen=True):
+    """A slice pod whose GPU has been gone for so long that its controller is to replace it."""
+
+    uid: str
+    message: str
+    seconds: int
+
+
+Report = Violation | StrandedPod
+"""An agent's request that a pod be evicted."""
+
+
 class LoadSample(Model, frozen=True, omit_defaults=False):
+    """The measured load of each GPU that is not nearly idle, by UUID."""
+
     serial: int = 0
     percent: dict[str, int] = {}
 
 
 class VGPUNodeSpec(Model, frozen=True):
+    """What an administrator asks of a node."""
+
     cordoned_gpus: tuple[str, ...] = msgspec.field(default=(), name="cordonedGPUs")
     cleared_faults: tuple[str, ...] = ()
 
@@ -67,24 +91,40 @@ class AgentStatus(Model, frozen=True, omit_defaults=False):
     enforcement: str = ""
     simulated: bool = False
     driver_version: str = ""
+    boot_id: str = msgspec.field(default="", name="bootID")
+    pool: str = ""
     gpus: tuple[GpuStatus, ...] = ()
     conditions: tuple[Condition, ...] = ()
     violations: tuple[Violation, ...] = ()
+    stranded_pods: tuple[StrandedPod, ...] = ()
     load: LoadSample = msgspec.field(default_factory=LoadSample)
+
+    @property
+    def reports(self) -> tuple[Report, ...]:
+        return self.violations + self.stranded_pods
+
+    @property
+    def agent_unavailable(self) -> Condition | None:
+        """Why the agent has closed its node: it is stopping, or the kubelet cannot reach it."""
+        return next((each for each in self.conditions if each.type == AGENT_UNAVAILABLE), None)
 
     @property
     def missing_cap(self) -> Condition | None:
         """Why the node cannot cap memory, where it should. It then takes only whole GPUs."""
-        for condition in self.conditions if self.enforcement == Enforcement.WATCHDOG else ():
-            if condition.type == "NotEnforcing" and condition.status != "False":
-                return condition
-        return None
+        if self.enforcement != Enforcement.WATCHDOG:
+            return None
+        failing = (c for c in self.conditions if c.type == "NotEnforcing" and c.status != "False")
+        return next(failing, None)
 
 
 class VGPUNodeStatus(AgentStatus, frozen=True):
+    """The agent's report, and the usage that the operator adds."""
+
     usage: dict[str, Any] = {}
 
 
 class VGPUNode(Object, frozen=True):
+    """The GPUs of the Node that has the same name."""
+
     spec: VGPUNodeSpec = VGPUNodeSpec()
     status: VGPUNodeStatus = msgspec.field(default_factory=VGPUNodeStatus)

@@ -12,17 +12,21 @@ if TYPE_CHECKING:
 
 
 def setting(flag: str, description: str, **more: Any) -> Any:
-    """A flag of the operator or the agent, each of which has a variable too."""
+    """Declares a flag of the operator or the agent, with its environment variable."""
     variable = "VGPU_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
     return typer.Option(flag, envvar=variable, help=description, case_sensitive=False, **more)
 
 
 class LogFormat(enum.StrEnum):
+    """The values of --log-format."""
+
     TEXT = "text"
     JSON = "json"
 
 
 class LogLevel(enum.StrEnum):
+    """The values of --log-level."""
+
     DEBUG = "debug"
     INFO = "info"
     WARNING = "warning"
@@ -30,6 +34,8 @@ class LogLevel(enum.StrEnum):
 
 
 class Format(enum.StrEnum):
+    """The values of --output."""
+
     TEXT = "text"
     JSON = "json"
     YAML = "yaml"

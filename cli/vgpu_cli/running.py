@@ -14,7 +14,7 @@ T = TypeVar("T")
 def run(command: Coroutine[Any, Any, None]) -> None:
     import uvloop
 
-    from vgpu_api.kube import KubeError
+    from vgpu_api.client.failures import KubeError
 
     try:
         uvloop.run(command)
@@ -23,11 +23,11 @@ def run(command: Coroutine[Any, Any, None]) -> None:
 
 
 async def unless_interrupted(job: Coroutine[Any, Any, T]) -> T:
-    """A signal cancels the job, and further ones do not cut its cleaning up short."""
+    """Runs the job until a signal cancels it. Further signals do not cut its clean-up short."""
     import asyncio
     import signal
 
-    from vgpu_api import tasks
+    from vgpu_api.process import tasks
 
     stop = tasks.set_on_signal(asyncio.Event())
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, stop.set)

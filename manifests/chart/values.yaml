@@ -36,6 +36,9 @@ dialects:
   hamiMemoryFactor: 1
   hamiDefaultMemory: 0
   hamiDefaultCores: 0
+  # An adopted pod keeps its old resources beside ours. Beside a node autoscaler, set this to remove
+  # them: it adds no node for a pod with resources that our nodes lack. See docs/autoscalers.md.
+  removeForeignResources: false
 
 operator:
   replicas: 2

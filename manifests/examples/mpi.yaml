@@ -1,5 +1,5 @@
-# For Kubeflow's MPI operator, with its own gang scheduling off. The launcher and both workers
-# start together or not at all. Put your own image and program in.
+# Needs Kubeflow's MPI operator, with its own gang scheduling off. vgpu demo does not have it.
+# The launcher and both workers start together or not at all. Put your own image and program in.
 apiVersion: kubeflow.org/v2beta1
 kind: MPIJob
 metadata:

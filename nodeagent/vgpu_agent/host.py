@@ -26,12 +26,16 @@ _LIBRARY_FOLDERS = (
 
 @dataclasses.dataclass(frozen=True)
 class Driver:
+    """An installation of NVIDIA's driver."""
+
     root: PurePosixPath  # On the host.
     library: Path | None  # As we see it. None leaves the search to the dynamic loader.
 
 
 @dataclasses.dataclass(frozen=True)
 class Host:
+    """The node's file systems, as they are mounted in the agent's container."""
+
     root: Path = Path("/")
     driver_root: PurePosixPath | None = None
     proc: Path = Path("/proc")

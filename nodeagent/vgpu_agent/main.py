@@ -4,16 +4,19 @@ import asyncio
 import functools
 import logging
 
-from vgpu_agent import metrics, nvml, selinux
+from vgpu_agent import metrics, selinux
 from vgpu_agent.agent import Agent
+from vgpu_agent.gpus import nvml
 from vgpu_agent.gpus.sensor import Sensor
 from vgpu_agent.options import Options
 from vgpu_agent.simulator.library import SimulatedNvml
 from vgpu_agent.simulator.machine import Machine
-from vgpu_agent.usage_metrics import Usage
-from vgpu_api import preflight, probes, task_gauge, tasks
+from vgpu_agent.usage_metrics import UsageCollector
+from vgpu_api.client import preflight
+from vgpu_api.client.failures import retry_forever
+from vgpu_api.client.kube import Kube
 from vgpu_api.errors import SetupError
-from vgpu_api.kube import Kube, persist
+from vgpu_api.process import probes, task_gauge, tasks
 
 log = logging.getLogger(__name__)
 
@@ -27,20 +30,25 @@ async def run(options: Options) -> None:
             agent = Agent(kube, options, _sensor(options))
         except OSError as error:
             raise SetupError(f"{error}. Choose a --state-dir that the agent can write.") from None
-        metrics.REGISTRY.register(Usage(agent))
+        metrics.REGISTRY.register(UsageCollector(agent))
         task_gauge.register(metrics.REGISTRY)
         async with probes.serve(
             options.http,
             metrics.REGISTRY,
             ready=agent.unready,
-            alive=lambda: agent.monitor.needs_restart,
+            alive=lambda: agent.reconciler.monitor.needs_restart,
         ):
-            await tasks.race(stop.wait(), _work(kube, agent))
+            await tasks.race(_drain_on(stop, agent), _work(kube, agent))
     log.info("stopped")
 
 
+async def _drain_on(stop: asyncio.Event, agent: Agent) -> None:
+    await stop.wait()
+    await agent.drain()
+
+
 async def _work(kube: Kube, agent: Agent) -> None:
-    await persist(functools.partial(preflight.check, kube), "reach the API server")
+    await retry_forever(functools.partial(preflight.check, kube), "reach the API server")
     await agent.run()
 
 

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from vgpu_agent.gpus.xids import XidTable
 from vgpu_agent.host import Host
-from vgpu_agent.kubelet.handover import CdiUse
-from vgpu_api.probes import Endpoint
+from vgpu_agent.slices.injection import CdiUse
+from vgpu_api.process.probes import Endpoint
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
+    """The agent's command line, parsed."""
+
     node_name: str
     kubelet_dir: Path
     state_dir: Path

@@ -18,11 +18,15 @@ _VERSION = 1
 
 
 class _Envelope(msgspec.Struct):
+    """The content of a state file, with the version of its format."""
+
     v: int
     items: msgspec.Raw
 
 
 class StateFile(Generic[T]):
+    """A list of records in a JSON file, which is replaced atomically."""
+
     def __init__(self, path: Path, kind: type[T]) -> None:
         self._path = path
         self._list: Any = types.GenericAlias(list, kind)

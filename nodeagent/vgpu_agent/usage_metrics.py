@@ -7,14 +7,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from vgpu_agent.agent import Agent
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 
 _GPU = ("node", "gpu", "model")
 _CONTAINER = ("node", "namespace", "pod", "container")
 _SLICE = (*_CONTAINER, "gpu")
 
 
-class Usage(Collector):
+class UsageCollector(Collector):
+    """Turns the agent's latest measurements into metrics."""
+
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
         self._node = agent.node.name
@@ -33,8 +35,8 @@ class Usage(Collector):
         foreign = _gauge("gpu_memory_foreign_bytes", "Memory held outside any slice.", _GPU)
         compute = _gauge("gpu_compute_used_ratio", "Share of time spent computing.", _GPU)
         info = _gauge("gpu_info", "1, with the GPU's index on its node.", (*_GPU, "index"))
-        monitor = self._agent.monitor
-        for uuid, gpu in self._agent.offer.gpus.items():
+        monitor = self._agent.reconciler.monitor
+        for uuid, gpu in self._agent.reconciler.capacity.gpus.items():
             labels = [self._node, uuid, gpu.card.model]
             info.add_metric([*labels, str(gpu.card.index)], 1)
             healthy.add_metric(labels, gpu.status.healthy)
@@ -56,17 +58,17 @@ class Usage(Collector):
             "container_compute_used_ratio", "Share of the GPU's compute in use.", _SLICE
         )
         info = _gauge("slice_info", "1, with the GPU's index in the container.", (*_SLICE, "index"))
-        census = self._agent.census
+        measured = self._agent.enforcer.measured
         used: dict[tuple[str, ...], tuple[int, int]] = {}
-        for grant in self._agent.grants.all():
+        for grant in self._agent.checkpoint.all():
             for index, held in enumerate(grant.slices):
                 key = (self._node, *grant.pod.split("/"), grant.container, held.gpu)
                 info.add_metric([*key, str(index)], 1)
                 memory_limit.add_metric(key, held.memory_mib * MIB)
                 compute_limit.add_metric(key, held.cores / 100)
-                if held.gpu in census.foreign_mib:  # NVML listed its processes.
+                if held.gpu in measured.foreign_mib:  # NVML listed its processes.
                     used[key] = 0, 0
-        for use in census.uses:
+        for use in measured.uses:
             key = (self._node, *use.pod.key.split("/"), use.container, use.gpu)
             used[key] = use.memory_mib, use.compute_percent
         for key, (mib, percent) in used.items():
@@ -76,11 +78,11 @@ class Usage(Collector):
 
     def _enforcement(self) -> Iterator[Metric]:
         level = _gauge("enforcement", "1 for the node's level of enforcement.", ("node", "level"))
-        level.add_metric([self._node, self._agent.status.enforcement], 1)
+        level.add_metric([self._node, self._agent.reconciler.status.enforcement], 1)
         breaches = _gauge(
             "slice_violation", "1 while a container is outside its slice.", (*_SLICE, "kind")
         )
-        for breach in self._agent.watchdog.breaches:
+        for breach in self._agent.enforcer.watchdog.breaches:
             use = breach.use
             labels = [self._node, *use.pod.key.split("/"), use.container, use.gpu, breach.kind]
             breaches.add_metric(labels, 1)
@@ -90,19 +92,19 @@ class Usage(Collector):
         problems = _gauge(
             "node_problem", "1 for each condition of the VGPUNode.", ("node", "type", "reason")
         )
-        for condition in self._agent.status.conditions:
+        for condition in self._agent.reconciler.status.conditions:
             problems.add_metric([self._node, condition.type, condition.reason], 1)
         yield problems
 
     def _chargeback(self) -> Iterator[Metric]:
-        chargeback = self._agent.chargeback
+        chargeback = self._agent.reconciler.chargeback
         chargeback.accrue(time.monotonic())
         description = "Time that slices were held, in seconds of a whole GPU."
         containers = CounterMetricFamily(
             "vgpu_container_gpu_seconds", description, labels=_CONTAINER
         )
         for (uid, container), seconds in chargeback.by_container.items():
-            if grant := self._agent.grants.of(uid, container):
+            if grant := self._agent.checkpoint.of(uid, container):
                 containers.add_metric([self._node, *grant.pod.split("/"), container], seconds)
         namespaces = CounterMetricFamily(
             "vgpu_namespace_gpu_seconds", description, labels=_CONTAINER[:2]

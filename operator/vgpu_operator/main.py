@@ -1,4 +1,8 @@
-"""Puts the operator together and runs it."""
+"""Puts the operator together and runs it.
+
+The main event loop watches, plans and writes. A second one, in a thread, renews the Lease and
+serves the webhook and the probes, so that no step of the planner can delay those.
+"""
 
 import asyncio
 import dataclasses
@@ -6,121 +10,122 @@ import functools
 import gc
 import logging
 import time
-from typing import Any, cast
 
-import kopf
-
-from vgpu_api import names, preflight, probes, task_gauge, tasks
-from vgpu_api.errors import SetupError
-from vgpu_api.kube import Kube, persist
-from vgpu_operator import admission, handlers
-from vgpu_operator.cluster import metrics
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.cluster.leading import Candidate
-from vgpu_operator.cluster.sources import Sources
-from vgpu_operator.cluster.throttle import Throttle
-from vgpu_operator.cluster.webhook_trust import WebhookOptions, WebhookTrust
+from vgpu_api.client import preflight
+from vgpu_api.client.failures import retry_forever
+from vgpu_api.client.kube import Kube
+from vgpu_api.process import loops, probes, task_gauge, tasks
+from vgpu_operator import metrics
 from vgpu_operator.core.planner import Planner
+from vgpu_operator.kopf_adapter import KopfWatches
+from vgpu_operator.leader import Leader
 from vgpu_operator.parsing.dialects.options import DialectOptions
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.watch.informers import Informers
+from vgpu_operator.webhook import quota_order
+from vgpu_operator.webhook.bindings import BindingReviewer
+from vgpu_operator.webhook.reviews import Reviewer
+from vgpu_operator.webhook.server import WebhookServer
+from vgpu_operator.webhook.trust import WebhookOptions, WebhookTrust
+from vgpu_operator.writing.election import Election
+from vgpu_operator.writing.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Options:
+    """The settings of `vgpu operator`."""
+
     qps: float
     burst: int
     aliases: tuple[str, ...]
     dialects: DialectOptions
     http: probes.Endpoint
     webhook: WebhookOptions | None
+    hung_after_s: float = 60
+    """After this long without a turn of the main loop, we fail the probes and give up the Lease."""
 
 
 async def run(options: Options) -> None:
     # Each event allocates many short-lived objects. By default they trigger constant collections.
+    # A collection stops every thread, so the middle generation is kept small.
     gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
-    task_gauge.register(metrics.REGISTRY)
-    async with Kube.connect() as kube:
-        await Operator(kube, options).run()
+    gc.set_threshold(50_000, 2, 200)
+    async with (
+        Kube.connect() as kube,
+        loops.in_thread("serving") as serving_loop,
+        loops.enter_on(serving_loop, Kube.connect()) as serving_kube,
+    ):
+        task_gauge.register(metrics.REGISTRY, serving_loop)
+        operator = Operator(kube, serving_loop, serving_kube, options)
+        await operator.run(until=tasks.set_on_signal(asyncio.Event()))
+    log.info("stopped")
 
 
 class Operator:
-    def __init__(self, kube: Kube, options: Options) -> None:
-        self._kube = kube
-        self._options = options
-        self._intake = Intake(Planner(cpu_time=time.thread_time), options.aliases, options.dialects)
-        self._sources = Sources(kube, self._intake)
-        throttle = Throttle(options.qps, options.burst)
-        self._candidate = Candidate(kube, self._intake, self._sources, throttle)
-        self._webhook = options.webhook and admission.Webhook(
-            WebhookTrust(kube, options.webhook), self._intake
-        )
-        self._stop = tasks.set_on_signal(asyncio.Event())
-        self._watching = asyncio.Event()
+    """One replica: its watches, probes and webhook, and the leader's work while it leads."""
 
-    async def run(self) -> None:
-        async with probes.serve(
+    def __init__(
+        self, kube: Kube, serving_loop: loops.Loop, serving_kube: Kube, options: Options
+    ) -> None:
+        """`serving_kube` is a connection that belongs to the serving loop."""
+        self._kube = kube
+        self._serving_loop = serving_loop
+        self._options = options
+        self._hang = loops.HangDetector(options.hung_after_s)
+        planner = Planner(
+            clock=time.monotonic, server_clock=kube.clock.now, cpu_time=time.thread_time
+        )
+        self._handlers = EventHandlers(planner, options.aliases, options.dialects)
+        self._informers = Informers(kube, self._handlers)
+        self._kopf = KopfWatches(kube, self._handlers, self._informers.pending_pods)
+        throttle = Throttle(options.qps, options.burst)
+        self._election = Election(serving_loop, serving_kube, self._hang.problem)
+        self._leader = Leader(kube, self._handlers, self._informers, throttle, self._election)
+        self._webhook = options.webhook and WebhookServer(
+            WebhookTrust(serving_kube, options.webhook),
+            Reviewer(
+                options.webhook,
+                options.dialects,
+                self._handlers.schedulers,
+                planner.view.queue_refusal,
+                functools.partial(
+                    quota_order.check, self._handlers.gang_pods, self._handlers.schedulers
+                ),
+            ),
+            BindingReviewer(self._handlers.pending),
+        )
+
+    async def run(self, *, until: asyncio.Event) -> None:
+        main_loop = asyncio.get_running_loop()
+        server = probes.serve(
             self._options.http,
             metrics.REGISTRY,
             ready=self._unready,
-            more=self._candidate.state_metrics,
-        ):
-            await tasks.race(self._stop.wait(), self._work())
-        log.info("stopped")
-        # A watch of Kopf's that is cut off amid an event raises when it is cleaned up at exit.
-        logging.getLogger("asyncio").disabled = True
+            alive=self._hang.problem,
+            more=lambda: loops.run_on(main_loop, self._leader.state_metrics()),
+        )
+        async with loops.enter_on(self._serving_loop, server):
+            await tasks.race(until.wait(), self._hang.run(), self._work(until))
 
     def _unready(self) -> str | None:
-        """A standby is ready too: it serves the webhook."""
-        if not (self._watching.is_set() and self._sources.is_synced):
+        """Runs on the serving loop. A standby is ready too, because it serves the webhook."""
+        if not (self._kopf.started.is_set() and self._informers.is_synced):
             return "still reading the cluster"
-        return self._webhook.problem if self._webhook else None
+        return self._hang.problem() or (self._webhook.problem if self._webhook else None)
 
-    async def _work(self) -> None:
-        await persist(functools.partial(preflight.check, self._kube), "reach the API server")
+    async def _work(self, stop: asyncio.Event) -> None:
+        await retry_forever(functools.partial(preflight.check, self._kube), "reach the API server")
         log.info("connected to %s", self._kube.server)
-        certificate = [self._webhook.trust.run()] if self._webhook else []
-        await tasks.race(
-            self._candidate.run(), self._read_cluster(), self._keep_kopf_running(), *certificate
-        )
+        webhook = [loops.run_on(self._serving_loop, self._webhook.run())] if self._webhook else []
+        await tasks.race(self._leader.run(), self._read_cluster(), self._run_kopf(stop), *webhook)
 
     async def _read_cluster(self) -> None:
         # A new leader lists the bound pods. If we win at once, the first listing serves for that.
-        await self._candidate.has_bid.wait()
-        await self._sources.run()
+        await self._election.tried.wait()
+        await self._informers.run()
 
-    async def _keep_kopf_running(self) -> None:
-        await self._sources.seeded.wait()
-        for pause_s in tasks.backoff(0.5):
-            try:
-                await self._run_kopf()
-            except SetupError:
-                raise
-            except Exception as error:
-                log.warning("watching pending pods failed, and starts again: %r", error)
-            self._watching.clear()
-            await asyncio.sleep(pause_s)
-
-    async def _run_kopf(self) -> None:
-        """Not `kopf.operator`: when that ends, it cancels every task started after it, ours too."""
-        registry, settings = kopf.OperatorRegistry(), handlers.settings(self._sources.pending_pods)
-        handlers.register(registry, self._kube, self._intake)
-        if self._webhook:
-            self._webhook.register(registry, settings)
-        running = await kopf.spawn_tasks(
-            registry=registry,
-            settings=settings,
-            identity=cast(Any, names.SCHEDULER),  # Else Kopf needs a user name, which UIDs lack.
-            standalone=True,
-            clusterwide=True,
-            ready_flag=self._watching,
-        )
-        tasks.set_on_signal(self._stop)  # Kopf has just taken the signals.
-        try:
-            await tasks.first_of(running)
-        finally:
-            # When one of its watches fails, Kopf leaves the other running.
-            for task in asyncio.all_tasks():
-                if task.get_name().startswith("watcher for "):
-                    task.cancel()
+    async def _run_kopf(self, stop: asyncio.Event) -> None:
+        await self._informers.seeded.wait()
+        await self._kopf.run(stop)

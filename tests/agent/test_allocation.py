@@ -19,7 +19,7 @@ def memory_of(admitted):
     return {name: each.envs["VGPU_MEMORY_MIB"] for name, each in admitted.responses.items()}
 
 
-async def test_row_1_forty_pods_start_though_one_vanishes_before_allocate(cluster, node):
+async def test_forty_pods_start_though_one_vanishes_before_allocate(cluster, node):
     await node.start(*["RTX-4090"] * 8, admit_pods=False)
     await cluster.start_operator()
     await cluster.submit(*(pod(f"p{number}", memory=1000) for number in range(40)))
@@ -34,7 +34,28 @@ async def test_row_1_forty_pods_start_though_one_vanishes_before_allocate(cluste
     assert len(node.devices.pods) == 39
 
 
-async def test_row_2_pods_get_their_own_slices_in_any_order(node):
+async def test_a_deleted_pod_never_gets_the_slice_that_last_had_its_slot(cluster, node):
+    await node.start("T4", admit_pods=False)
+    ended = await node.place(pod("ended", memory=1000), main=[(0, 1000)])
+    slots = (await node.devices.admit(ended)).slots["main"]
+    del node.devices.pods[ended.metadata.uid]  # The kubelet frees a slot before it reports the end.
+    deleted = await node.place(pod("deleted", memory=2000), main=[(0, 2000)])
+    node.devices.pods[deleted.metadata.uid] = AdmittedPod(deleted)
+    await cluster.delete_pod("deleted")
+    await eventually(lambda: refuses(node, slots))
+
+
+async def refuses(node, slots):
+    """The agent may still answer for the deleted pod, until it hears of the deletion."""
+    try:
+        reply = await node.devices.allocate(slots)
+    except grpc.aio.AioRpcError as error:
+        return "it may have been deleted" in error.details()
+    assert reply.envs["VGPU_MEMORY_MIB"] == "2000"
+    return False
+
+
+async def test_pods_get_their_own_slices_in_any_order(node):
     await node.start("A100-80GB", admit_pods=False)
     sizes = [24_576, 600, *range(700, 712)]
     pods = {mib: await node.place(pod(f"p{mib}", memory=mib), main=[(0, mib)]) for mib in sizes}
@@ -43,7 +64,7 @@ async def test_row_2_pods_get_their_own_slices_in_any_order(node):
         assert memory_of(await node.devices.admit(pods[mib])) == {"main": str(mib)}
 
 
-async def test_row_3_answers_outlive_the_agent_and_the_kubelet(cluster, node):
+async def test_answers_outlive_the_agent_and_the_kubelet(cluster, node):
     await node.start("T4", "T4")
     running = [
         await node.run(pod(f"p{n}", memory=1000 + n), main=[(n % 2, 1000 + n)]) for n in range(3)
@@ -57,7 +78,7 @@ async def test_row_3_answers_outlive_the_agent_and_the_kubelet(cluster, node):
     await node.run(pod("replacement", memory=13_000), main=[(0, 13_000)])
 
 
-async def test_row_3_a_kubelet_that_lost_its_records_gets_the_same_answers(cluster, node):
+async def test_a_kubelet_that_lost_its_records_gets_the_same_answers(cluster, node):
     await node.start("T4", admit_pods=False)
     init = [container("init", memory=3000)]
     pods = [
@@ -71,7 +92,7 @@ async def test_row_3_a_kubelet_that_lost_its_records_gets_the_same_answers(clust
     assert [(await node.devices.admit(each)).responses for each in pods[::-1]] == before[::-1]
 
 
-async def test_row_5_every_kind_of_container_gets_the_slice_with_its_name(cluster, node):
+async def test_every_kind_of_container_gets_the_slice_with_its_name(cluster, node):
     await node.start("T4", "T4")
     await cluster.start_operator()
     init = [
@@ -98,7 +119,7 @@ async def test_row_5_every_kind_of_container_gets_the_slice_with_its_name(cluste
         assert seen[name]["VGPU_CORES"] == ",".join(str(each["cores"]) for each in held)
 
 
-async def test_rows_18_and_19_slots_are_few_and_name_the_assigned_cards(node):
+async def test_slots_are_few_and_name_the_assigned_cards(node):
     await node.start(*["H200"] * 8)
     assert len(node.devices.devices) == 160
     assert (await anext(aiter(node.devices.plugin.ListAndWatch(pb.Empty())))).ByteSize() < 2**20
@@ -196,3 +217,16 @@ async def test_a_call_repeated_in_the_middle_of_a_pod_gets_the_same_slice(node):
     node.devices.pods[placed.metadata.uid] = AdmittedPod(placed)
     await node.devices.allocate([f"{node.uuids[0]}::0"])
     assert memory_of(await node.devices.admit(placed)) == {"a": "600", "b": "24576"}
+
+
+async def test_a_deleted_pod_that_the_kubelet_still_lists_costs_no_listing(cluster, node):
+    await node.start_kubelet(admit_pods=False)
+    await node.start_as_if_real("T4")
+    pods = node.inside.node.pods
+    await node.devices.admit(await node.place(pod("old", memory=1000), main=[(0, 1000)]))
+    await cluster.delete_pod("old")
+    new = await node.place(pod("new", memory=2000), main=[(0, 2000)])
+    await eventually(lambda: list(pods.items) == [new.metadata.uid])
+    before = pods.listings
+    assert memory_of(await node.devices.admit(new)) == {"main": "2000"}
+    assert pods.listings == before

@@ -9,7 +9,7 @@ import yaml
 
 from tests.agent.test_handover import response_to
 from tests.support.cluster import eventually
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 DRIVER = "/run/nvidia/driver/usr/lib64/libnvidia-ml.so.1"
 TOOLKIT = "/usr/local/nvidia/toolkit/.config/nvidia-container-runtime/config.toml"

@@ -9,7 +9,8 @@ import pytest
 from tests.support.builders import pod
 from tests.support.cluster import eventually
 from vgpu_agent import state
-from vgpu_api import paths
+from vgpu_agent.enforcement import driver_limits
+from vgpu_api.client import paths
 from vgpu_cli.local.kubelet import container_id
 from vgpu_protos import deviceplugin_pb2 as pb
 
@@ -46,7 +47,7 @@ def deliver(node, version):
         ),
     ],
 )
-async def test_row_12_the_variable_comes_with_device_nodes(node, library, devices, mounts):
+async def test_the_variable_comes_with_device_nodes(node, library, devices, mounts):
     node.write_on_host(f"{library}/libnvidia-ml.so.1")
     for name in "nvidia0", "nvidia1", "nvidiactl", "nvidia-uvm":
         node.write_on_host(f"{devices}/{name}")
@@ -79,7 +80,7 @@ async def test_cdi_is_used_where_a_spec_names_the_gpus_and_the_runtime_reads_it(
     assert not (await response_to(node, "old", (0, 1000), memory=1000)).cdi_devices
 
 
-async def test_rows_13_and_14_parts_of_a_gpu_get_the_library_once_it_is_there(node):
+async def test_parts_of_a_gpu_get_the_library_once_it_is_there(node):
     status = await node.start_as_if_real(*["T4"] * 6)
     assert status["enforcement"] == "watchdog"
     assert "not enforcing" in await node.problem("NotEnforcing")
@@ -118,7 +119,7 @@ async def test_on_gke_the_drivers_libraries_are_preloaded_after_the_cap(node):
     ]
 
 
-async def test_row_16_mounted_files_never_change_come_back_and_go_with_their_pod(cluster, node):
+async def test_mounted_files_never_change_come_back_and_go_with_their_pod(cluster, node):
     library = "/usr/local/vgpu/libvgpu.so"
     deliver(node, b"1")
     await node.start_as_if_real("T4")
@@ -179,14 +180,19 @@ async def test_the_driver_limits_a_containers_cgroup_as_soon_as_it_exists(node):
     await eventually(lambda: node.nvml.memory_limits[node.uuids[0], second] == 4096 * MIB)
 
 
-async def test_a_gpu_that_refuses_driver_limits_falls_back_and_says_so(node):
+@pytest.mark.parametrize("error", ["NOT_SUPPORTED", "UNKNOWN"])
+async def test_driver_limits_fall_back_while_they_fail_and_then_return(node, monkeypatch, error):
+    monkeypatch.setattr(driver_limits, "_PATIENCE_S", 0.1)
     node.write_on_host("/sys/fs/cgroup/cgroup.controllers")
     await node.set_profile(driverLimits=True)
-    refusing = {"model": "RTX-4090", "errors": {"nvmlDeviceSetMemoryLimits_v1": "NOT_SUPPORTED"}}
+    refusing = {"model": "RTX-4090", "errors": {"nvmlDeviceSetMemoryLimits_v1": error}}
     await node.start_as_if_real(refusing, driver="615.10")
     uid = (await node.run(pod("p", memory=4096), main=[(0, 4096)])).pod.metadata.uid
-    node.host.path(f"/sys/fs/cgroup/kubepods/pod{uid}/{container_id(uid, 'main')}").mkdir(
-        parents=True
-    )
-    status = await node.status_when(lambda status: status["enforcement"] == "watchdog")
-    assert "NVML_ERROR_NOT_SUPPORTED" in status["conditions"][0]["message"]
+    cgroup = f"/sys/fs/cgroup/kubepods/pod{uid}/{container_id(uid, 'main')}"
+    node.host.path(cgroup).mkdir(parents=True)
+    status = await node.status_when(lambda status: f"NVML_ERROR_{error}" in str(status))
+    assert status["enforcement"] == "watchdog"
+
+    node.simulate("RTX-4090", driver="615.10")
+    await node.status_when(lambda status: status["enforcement"] == "driver")
+    assert node.nvml.memory_limits == {(node.uuids[0], cgroup): 4096 * MIB}

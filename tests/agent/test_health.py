@@ -5,7 +5,7 @@ import pytest
 from tests.support.builders import pod
 from tests.support.cluster import eventually
 from vgpu_agent.gpus.xids import XidTable
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 NOT_SUPPORTED_EVERYWHERE = dict.fromkeys(
     (
@@ -57,7 +57,7 @@ async def test_an_old_driver_that_refuses_the_whole_call_for_an_unknown_field_is
     assert status["gpus"][0]["healthy"]
 
 
-async def test_row_6_a_fatal_xid_lasts_until_a_reset(cluster, node):
+async def test_a_fatal_xid_lasts_until_a_reset(cluster, node):
     await node.start(t4(), t4(), flags=QUICK)
     await node.run(pod("victim", memory=1000), main=[(1, 1000)])
     node.simulate(t4(xids=[13, 94]), t4())
@@ -128,7 +128,7 @@ def test_an_xid_that_asks_for_no_action_is_harmless(xid):
     assert not XidTable().is_fatal(xid)
 
 
-async def test_row_10_gpus_without_a_size_or_in_mig_mode_are_skipped(node):
+async def test_gpus_without_a_size_or_in_mig_mode_are_skipped(node):
     status = await node.start("GB10", {"model": "H100", "mig": True}, "T4")
     assert [gpu["model"] for gpu in status["gpus"]] == ["Tesla T4"]
     assert await node.problem("GPUsSkipped") == (
@@ -139,7 +139,7 @@ async def test_row_10_gpus_without_a_size_or_in_mig_mode_are_skipped(node):
     await node.status_when(lambda s: [gpu["memoryMiB"] for gpu in s["gpus"]] == [65_536, 14_912])
 
 
-async def test_row_11_a_hung_driver_stops_new_slices_but_not_allocate_or_the_probes(cluster, node):
+async def test_a_hung_driver_stops_new_slices_but_not_allocate_or_the_probes(cluster, node):
     await node.start(t4())
     admitted = await node.run(pod("p", memory=1000), main=[(0, 1000)])
     node.simulate(t4(), hang=True)
@@ -170,7 +170,7 @@ async def test_a_driver_that_comes_late_is_picked_up(node):
     assert "conditions" not in await node.until_health(True)
 
 
-async def test_row_12_lasting_unknown_errors_fail_liveness(node):
+async def test_lasting_unknown_errors_fail_liveness(node):
     await node.start(t4(), flags=["--poll-seconds=0.1"])
     node.simulate(t4(), init="UNKNOWN")
 

@@ -5,7 +5,8 @@ import platform
 
 import pytest
 
-from vgpu_agent import nvml, selinux
+from vgpu_agent import selinux
+from vgpu_agent.gpus import nvml
 from vgpu_agent.host import Host
 
 OURS = f"usr/lib/{platform.machine()}-linux-gnu"

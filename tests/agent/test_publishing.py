@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.support.builders import container, pod
-from vgpu_api import paths
+from vgpu_api.client import paths
 from vgpu_cli.local import kubelet
 
 MIB = 2**20
@@ -29,14 +29,14 @@ async def test_what_others_undo_is_restored(cluster, node):
     assert owner["uid"] == recreated["metadata"]["uid"]
 
 
-async def test_a_restart_changes_nothing_in_the_vgpunode(cluster, node):
-    await node.start("V100-16GB", "GB10", "H100")
-
-    before = await cluster.get(f"{paths.VGPUNODES}/n")
+async def test_a_restart_leaves_the_vgpunode_as_it_was_and_writing_then_stops(cluster, node):
+    before = await node.start("V100-16GB", "GB10", "H100")
     await node.agent.stop()
     await node.agent.start()
+    after = await cluster.get(f"{paths.VGPUNODES}/n")
+    assert after["status"] == before
     await asyncio.sleep(1)
-    assert await cluster.get(f"{paths.VGPUNODES}/n") == before
+    assert await cluster.get(f"{paths.VGPUNODES}/n") == after
 
 
 async def test_totals_never_fall_below_what_bound_pods_request(node):
@@ -92,7 +92,7 @@ async def test_a_profile_never_takes_away_what_is_booked(cluster, node):
     await node.status_when(lambda status: status["gpus"] == [])
 
 
-async def test_row_23_a_rival_plugin_stops_new_slices_and_is_left_alone(cluster, node):
+async def test_a_rival_plugin_stops_new_slices_and_is_left_alone(cluster, node):
     await node.start("T4")
     await node.run(pod("ours", memory=1000), main=[(0, 1000)])
     (socket := node.folder / "device-plugins/nvidia.sock").touch()

@@ -51,7 +51,7 @@ async def test_the_file_is_mounted_alone_and_is_new_only_for_a_container_that_st
     admitted, mounts = await start(node, b"ours")
     named = admitted.responses["main"].envs["CUDA_DEVICE_MEMORY_SHARED_CACHE"]
     assert mounts[named] == mounts[REGION]
-    assert not node.inside.status.conditions
+    assert not node.inside.reconciler.status.conditions
     region, seed = mounts[REGION], shared_region.seed([Slice("a", 4096)])
     assert not set(region.parents) & set(mounts.values())
     assert (region.read_bytes(), region.stat().st_mode & 0o777) == (seed, 0o666)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.builders import pod
 from tests.support.cluster import eventually
-from vgpu_agent.usage_metrics import Usage
+from vgpu_agent.usage_metrics import UsageCollector
 
 MIB = 2**20
 
@@ -20,13 +20,13 @@ def running(*processes, model="RTX-4090"):
 
 
 def metric(node, name, **labels):
-    samples = (sample for family in Usage(node.inside).collect() for sample in family.samples)
+    samples = (
+        sample for family in UsageCollector(node.inside).collect() for sample in family.samples
+    )
     return [s.value for s in samples if s.name == name and labels.items() <= s.labels.items()]
 
 
-async def test_rows_13_and_15_a_pod_over_its_slice_is_reported_and_far_over_is_evicted(
-    cluster, node
-):
+async def test_a_pod_over_its_slice_is_reported_and_far_over_is_evicted(cluster, node):
     await node.set_profile(evictAfterSeconds=1)
     await node.start_as_if_real("RTX-4090")
     for pid, (name, mib) in enumerate([("far", 300), ("near", 4096), ("good", 1000)], 1):
@@ -45,7 +45,7 @@ async def test_rows_13_and_15_a_pod_over_its_slice_is_reported_and_far_over_is_e
     assert await cluster.events("near", "Evicted") == []
 
 
-async def test_row_7_a_pod_that_is_not_ours_is_only_reported(cluster, node):
+async def test_a_pod_that_is_not_ours_is_only_reported(cluster, node):
     await node.set_profile(evictAfterSeconds=1)
     await node.start_as_if_real("RTX-4090", "RTX-4090")
     [foreign] = await cluster.submit(pod("foreign", spec={"nodeName": "n"}))
@@ -61,7 +61,7 @@ async def test_row_7_a_pod_that_is_not_ours_is_only_reported(cluster, node):
     await node.status_when(lambda status: not status["violations"])
 
 
-async def test_rows_20_and_21_memory_outside_slices_is_measured_and_not_booked(cluster, node):
+async def test_memory_outside_slices_is_measured_and_not_booked(cluster, node):
     await node.start(running((os.getpid(), 36_336, 90), model="A100-40GB"))
     assert await node.agent.metric("vgpu_gpu_memory_used_bytes") == 36_336 * MIB
     await node.status_when(lambda status: status["load"]["percent"] == {node.uuids[0]: 90})
@@ -79,7 +79,7 @@ async def test_four_quarter_slices_for_an_hour_are_one_gpu_hour(node):
     for number in range(4):
         await node.run(pod(f"p{number}", memory_percent=25), main=[(0, 3728)])
     await eventually(lambda: len(metric(node, "vgpu_container_gpu_seconds_total")) == 4)
-    chargeback = node.inside.chargeback
+    chargeback = node.inside.reconciler.chargeback
     chargeback.accrue(0)
     before = chargeback.by_namespace["default"]
     chargeback.accrue(3600)

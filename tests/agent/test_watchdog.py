@@ -5,14 +5,14 @@ import pytest
 from tests.support.builders import pod
 from tests.support.planning import as_pod
 from vgpu_agent.enforcement import attribution, cgroups
-from vgpu_agent.enforcement.attribution import Use
+from vgpu_agent.enforcement.attribution import ContainerUsage
 from vgpu_agent.enforcement.foreign import ForeignMemory
 from vgpu_agent.enforcement.watchdog import Watchdog
 from vgpu_agent.gpus.cards import Card, Process, Reading
 from vgpu_agent.gpus.load import LoadSampler
 from vgpu_agent.gpus.sensor import Survey
 from vgpu_agent.host import Host
-from vgpu_agent.profile import Profile
+from vgpu_agent.node.profile import Profile
 from vgpu_api.slices import Slice
 
 ID, OTHER = "1a" * 32, "2b" * 32
@@ -39,9 +39,9 @@ def host_with(folder, cgroup):
         (f"4:memory:/kubepods/besteffort/pod1-2/crio-{ID}\n1:name=systemd:/", OURS),
         (f"3:cpu:/system.slice/containerd.service/kubepods-pod1_2.slice:cri-containerd:{ID}", OURS),
         (f"0::/kubepods/pod1-2/{ID}/docker/{OTHER}", OURS),
-        (f"0::/kubepods/pod3-4/{OTHER}/{ID}", cgroups.Stranger(certain=False)),
-        (f"0::/system.slice/docker-{OTHER}.scope", cgroups.Stranger(certain=True)),
-        ("0::/user.slice/user-1000.slice/session-3.scope", cgroups.Stranger(certain=True)),
+        (f"0::/kubepods/pod3-4/{OTHER}/{ID}", cgroups.UnknownOwner(is_foreign=False)),
+        (f"0::/system.slice/docker-{OTHER}.scope", cgroups.UnknownOwner(is_foreign=True)),
+        ("0::/user.slice/user-1000.slice/session-3.scope", cgroups.UnknownOwner(is_foreign=True)),
     ],
 )
 def test_a_process_is_attributed_by_its_cgroup(tmp_path, cgroup, owner):
@@ -52,7 +52,7 @@ def test_a_process_is_attributed_by_its_cgroup(tmp_path, cgroup, owner):
 def test_memory_of_unknown_processes_is_not_counted_twice(tmp_path, unknown_mib, foreign_mib):
     readings = {"GPU-a": Reading(processes=(Process(1, 4000), Process(2, unknown_mib)))}
     host = host_with(tmp_path, f"0::/kubepods/{ID}")
-    census = attribution.take(readings, [POD], lambda _: {"main": (SLICE,)}, host)
+    census = attribution.measure(readings, [POD], lambda _: {"main": (SLICE,)}, host)
     assert census.foreign_mib == {"GPU-a": foreign_mib}
 
 
@@ -61,7 +61,9 @@ def watch(*memory_mib, processes=1, preloaded=False, capped=0):
     watchdog = Watchdog((events := []).append)
     for tick, mib in enumerate(memory_mib):
         uses = (
-            [Use(POD, "main", "GPU-a", SLICE, True, [1] * processes, mib, 0, capped)] if mib else []
+            [ContainerUsage(POD, "main", "GPU-a", SLICE, True, [1] * processes, mib, 0, capped)]
+            if mib
+            else []
         )
         watchdog.review(uses, Profile(), 5 * tick, [(POD.metadata.uid, "main")] * preloaded)
     return len(events), [each.seconds for each in watchdog.violations]
@@ -107,7 +109,7 @@ def test_a_process_counts_as_capped_where_it_has_our_shared_region_open(tmp_path
     (tmp_path / "1/fd/2").touch()
     (tmp_path / "1/fd/3").symlink_to(file)
     readings = {"GPU-a": Reading(processes=(Process(1, 10_001),))}
-    [use] = attribution.take(readings, [POD], lambda _: {"main": (SLICE,)}, host).uses
+    [use] = attribution.measure(readings, [POD], lambda _: {"main": (SLICE,)}, host).uses
     assert use.capped == capped
 
 

@@ -14,8 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from vgpu_api.kube import Kube
-from vgpu_api.kubeconfig import Target
+from vgpu_api.client.kube import Kube
+from vgpu_api.client.kubeconfig import Target
 
 VERSION = "client.authentication.k8s.io/v1"
 PAST = "2000-01-01T00:00:00Z"

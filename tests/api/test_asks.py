@@ -20,7 +20,7 @@ def asks_of(**limits):
         pytest.param({"memory_percent": 25, "cores": 0}, (1, 10000, 0), id="a share of memory"),
     ],
 )
-def test_request_forms(limits, on_40000_mib):
+def test_each_form_of_request_gives_its_gpus_memory_and_cores(limits, on_40000_mib):
     [ask] = asks_of(**limits)
     assert (ask.gpus, ask.memory_on(40000), ask.cores) == on_40000_mib
 

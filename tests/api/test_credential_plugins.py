@@ -10,7 +10,7 @@ from vgpu_api.errors import SetupError
 
 PRINT_AUTHORIZATION = """
 import asyncio, sys
-from vgpu_api.kubeconfig import Target
+from vgpu_api.client.kubeconfig import Target
 
 async def main():
     print(await (await Target(sys.argv[1]).load()).authorization())

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from tests.api.servers import caller
-from vgpu_api import proxies
+from vgpu_api.client import proxies
 
 PROXY = "http://proxy.test:3128"
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from vgpu_api import quantity
 from vgpu_api.errors import InvalidError
+from vgpu_api.k8s import quantity
 
 
 @pytest.mark.parametrize(

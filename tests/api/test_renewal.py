@@ -6,8 +6,8 @@ import os
 import pytest
 
 from tests.api.servers import PAST, Identity, Script, Server, caller
-from vgpu_api import signing
-from vgpu_api.kube import KubeError
+from vgpu_api.client import signing
+from vgpu_api.client.failures import KubeError
 
 FILES = {"client-certificate": "client.crt", "client-key": "client.key"}
 

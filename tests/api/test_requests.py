@@ -2,8 +2,8 @@ import msgspec
 import pytest
 
 from tests.support.builders import container, pod
-from vgpu_api import requests
-from vgpu_api.pods import Pod
+from vgpu_api.k8s import requests
+from vgpu_api.k8s.pods import Pod
 
 
 def held(wanted, *, actual=None, allocated=None, pending=None, **spec):
@@ -27,7 +27,9 @@ def held(wanted, *, actual=None, allocated=None, pending=None, **spec):
         pytest.param(64, 2, 2, "Infeasible", 2, id="a size that can never fit does not count"),
     ],
 )
-def test_a_resize_of_the_whole_pod(wanted, actual, allocated, pending, cpus):
+def test_a_resized_pod_holds_the_larger_size_unless_the_resize_is_infeasible(
+    wanted, actual, allocated, pending, cpus
+):
     wanted, actual, allocated = ({"cpu": str(each)} for each in (wanted, actual, allocated))
     assert held(wanted, actual=actual, allocated=allocated, pending=pending)["cpu"] == 1000 * cpus
 

@@ -3,8 +3,8 @@ import ssl
 import pytest
 
 from tests.api.servers import Identity, Server, caller
+from vgpu_api.client.failures import KubeError
 from vgpu_api.errors import SetupError
-from vgpu_api.kube import KubeError
 
 
 @pytest.fixture

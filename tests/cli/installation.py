@@ -7,7 +7,7 @@ import yaml
 
 from tests.support import chart
 from tests.support.cluster import eventually
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 NAMESPACE = "gpu-sharing"
 _LEFT_OUT = ("Namespace", "Pod", "ResourceQuota", "Mutating", "Validating")

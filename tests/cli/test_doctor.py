@@ -1,8 +1,10 @@
 import json
 
+from tests.cli.installation import Installation
 from tests.support import builders
 from tests.support.gpu_node import GpuNode
-from vgpu_api import paths
+from vgpu_api.client import paths
+from vgpu_cli.doctor import autoscalers
 
 
 async def doctor(cluster):
@@ -18,7 +20,9 @@ async def doctor(cluster):
     return code, found
 
 
-async def test_a_working_cluster_and_then_one_without_its_operator(cluster, start_webhook):
+async def test_doctor_passes_a_working_cluster_and_fails_one_without_its_operator(
+    cluster, start_webhook
+):
     await cluster.add_node("n", 10_000, status={"enforcement": "preload"})
     operator = await start_webhook()
     code, found = await doctor(cluster)
@@ -32,7 +36,7 @@ async def test_a_working_cluster_and_then_one_without_its_operator(cluster, star
     assert "No operator leads" in found["leader"]
 
 
-async def test_row_7_a_leaky_runtime_a_rival_and_a_missing_agent(cluster):
+async def test_doctor_names_a_leaky_runtime_a_rival_and_a_missing_agent(cluster):
     node = GpuNode(cluster)
     node.write_on_host("/etc/containerd/config.toml", '[cri]\n  default_runtime_name = "nvidia"\n')
     try:
@@ -92,3 +96,21 @@ async def test_an_outdated_crd_is_named(cluster):
         assert "lacks the field .spec.namespaces" in (await doctor(cluster))[1]["versions"]
     finally:
         await cluster.plane.apply_crds()
+
+
+async def test_doctor_names_the_setting_for_an_autoscaler(cluster, start_webhook):
+    async def found():
+        return [(each.level, each.fix) async for each in autoscalers.check(cluster.kube)]
+
+    await start_webhook()
+    assert await found() == []
+    path, name = "/api/v1/namespaces/kube-system/configmaps", "cluster-autoscaler-status"
+    await cluster.create(path, {"metadata": {"name": name}})
+    try:
+        async with Installation.of(cluster) as installation:
+            [(level, fix)] = await found()
+            assert (level, "dialects.removeForeignResources=true" in fix) == ("warning", True)
+            await installation.upgrade("dialects.removeForeignResources=true")
+            assert await found() == [("ok", "")]
+    finally:
+        await cluster.delete(f"{path}/{name}")

@@ -10,8 +10,8 @@ from tests.cli.installation import NAMESPACE, ended, in_state, words
 from tests.support import builders, chart
 from tests.support.cluster import eventually, reason_of, slices_of
 from tests.support.webhook import dry_run
-from vgpu_api import paths
-from vgpu_api.objects import Node
+from vgpu_api.client import paths
+from vgpu_api.k8s.objects import Node
 from vgpu_cli.local.processes import VGPU
 
 CAPPED = {"enforcement": "preload"}
@@ -95,7 +95,7 @@ async def test_a_tenants_daemonset_of_our_name_is_not_taken_for_ours(cluster, in
         ({"simulated": True}, "variables", {"gpus": None, "allocated_below": False}, "simulated"),
     ],
 )
-async def test_it_says_what_a_node_cannot_show(
+async def test_the_probe_says_what_a_node_cannot_show(
     cluster, installation, status, reach, changes, caveat
 ):
     await add_node(installation, status=status)
@@ -107,7 +107,7 @@ async def test_it_says_what_a_node_cannot_show(
     assert "refused" not in words(found, "ok")
 
 
-async def test_it_evicts_nobody_from_a_full_node(cluster, installation):
+async def test_the_probe_evicts_nobody_from_a_full_node(cluster, installation):
     await add_node(installation)
     await cluster.start_operator()
     classes = "/apis/scheduling.k8s.io/v1/priorityclasses"

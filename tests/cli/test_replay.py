@@ -55,7 +55,7 @@ def random_trace(seed, nodes, pods):
     return hosts, asks, files
 
 
-def test_it_reports_idle_gpus_refusals_and_placements(replay, placements):
+def test_a_replay_reports_idle_gpus_refusals_and_placements(replay, placements):
     room = outcomes(replay("-o", "json"))["room"]
     assert room["idlePercent"] == 20
     assert room["refusedByClass"] == {"part of a GPU": 1}

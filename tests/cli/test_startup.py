@@ -4,7 +4,7 @@ import pytest
 import typer.main
 
 from vgpu_agent.host import Host
-from vgpu_api import paths
+from vgpu_api.client import paths
 from vgpu_cli.local import kubelet
 from vgpu_cli.main import app
 
@@ -20,7 +20,7 @@ def test_every_flag_has_a_variable(name):
 
 @pytest.mark.parametrize("content", [None, "", "{", "just text", "clusters: []"])
 @pytest.mark.parametrize("command", [["operator"], ["agent", "--node-name=n"]])
-async def test_a_missing_or_broken_kubeconfig(cluster, command, content):
+async def test_a_missing_or_broken_kubeconfig_is_named_with_its_cure(cluster, command, content):
     kubeconfig = cluster.folder / "config"
     if content is not None:
         kubeconfig.write_text(content)
@@ -30,14 +30,14 @@ async def test_a_missing_or_broken_kubeconfig(cluster, command, content):
     assert "Set KUBECONFIG" in output
 
 
-async def test_rejected_credentials(cluster):
+async def test_rejected_credentials_stop_the_operator_with_a_clear_error(cluster):
     kubeconfig = cluster.plane.write_kubeconfig(cluster.folder / "config", token="wrong")
     code, output = await cluster.vgpu("operator", kubeconfig=kubeconfig)
     assert code == 1
     assert "The credentials are not accepted" in output
 
 
-async def test_a_port_that_is_taken(cluster):
+async def test_a_port_that_is_taken_stops_the_operator_and_is_named(cluster):
     code, output = await cluster.vgpu(
         "operator", "--host=127.0.0.1", f"--http-port={cluster.plane.port}"
     )

@@ -82,10 +82,20 @@ async def test_explain_takes_a_manifest_that_was_not_submitted(cluster, gpu):
         (["status", "ghost"], b"", "there is no VGPUNode ghost"),
         (["explain", "-f", "-"], b"kind: Service", "holds no Pod or pod template"),
         (["explain", "-f", "-"], b"a: [", "is not YAML or JSON"),
-        (["explain", "-f", "-"], b"&loop [*loop, *loop]", "is nested over 64 deep"),
+        (["explain", "-f", "-"], b"&loop [*loop, *loop]", "recursive"),
     ],
 )
 async def test_a_mistake_gets_one_clear_error(cluster, arguments, stdin, words):
     code, output = await cluster.vgpu(*arguments, stdin=stdin)
     assert (code, output[:7]) == (1, "error: ")
     assert words in output
+
+
+async def test_a_published_fence_is_shown_and_keeps_other_pods_out(cluster, gpu):
+    uid = (await cluster.pod("waiter"))["metadata"]["uid"]
+    kept = {"main": [{"gpu": gpu, "memoryMiB": 16_000}]}
+    fence = {"pod": "default/waiter", "uid": uid, "containers": kept}
+    await cluster.set_status("n", usage={"fences": [fence]})
+    _, explained = await cluster.vgpu("explain", "-f", "-", stdin=DEPLOYMENT % b"1Gi")
+    assert "kept for pod default/waiter, which has waited long" in explained
+    assert "fence for default/waiter (16000 MiB)" in explained

@@ -8,7 +8,8 @@ from tests.support import chart
 from tests.support.chart import REPO
 from tests.support.cluster import eventually, slices_of
 from tests.support.webhook import dry_run, namespace_labels
-from vgpu_cli import manifests
+from vgpu_cli.check import files
+from vgpu_cli.check.drafts import in_all
 
 
 @pytest.fixture
@@ -50,7 +51,9 @@ async def test_every_dialect_runs_once_its_namespace_is_labelled(cluster, start_
     await until_adopted(cluster, staying, False)
 
 
-async def test_the_whole_cluster_with_the_old_stacks_settings(cluster, start_webhook, label):
+async def test_the_whole_cluster_can_be_adopted_with_the_old_stacks_settings(
+    cluster, start_webhook, label
+):
     values = ["adopt=everywhere", r"dialects.resourceAliases.example\.com/gpu=nvidia.com/gpu"]
     [operator] = await chart.objects("Deployment", *values)
     arguments = operator["spec"]["template"]["spec"]["containers"][0]["args"]
@@ -72,7 +75,7 @@ async def test_the_whole_cluster_with_the_old_stacks_settings(cluster, start_web
     await until_adopted(cluster, renamed, False)
 
 
-async def test_row_17_an_old_quota_holds_a_translated_pod_back(cluster, start_webhook, label):
+async def test_an_old_quota_holds_a_translated_pod_back(cluster, start_webhook, label):
     await cluster.add_node("n", 20_000, 20_000)
     await label("true")
     quotas = "/api/v1/namespaces/default/resourcequotas"
@@ -102,8 +105,7 @@ async def test_the_examples_are_admitted_and_bound(
     path = REPO / f"manifests/examples/{example}.yaml"
     if yaml.safe_load(path.read_text().split("---")[0])["kind"] != "MPIJob":
         cluster.plane.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", path)
-    with path.open("rb") as file:
-        drafts = manifests.drafts_in(file)
+    drafts, _ = in_all(files.read_all([path])[0])
     bodies = [each.body for each, n in zip(drafts, replicas, strict=True) for _ in range(n)]
     for number, body in enumerate(bodies):
         own = {"name": f"p{number}", "namespace": "default"}

@@ -6,8 +6,8 @@ import msgspec
 import pytest
 
 from tests.support.builders import container, pod
-from vgpu_api.sharing import ResourceQuota
-from vgpu_operator.core.refusals import Code
+from vgpu_api.k8s.policies import ResourceQuota
+from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.parsing.dialects import options, quota_keys
 
 
@@ -36,25 +36,27 @@ def set_quota(plan, hard, *, settings="", used=None, **spec):
     ],
     ids=str,
 )
-def test_row_17_amounts_are_multiplied_by_the_gpus(plan, hard):
+def test_amounts_are_multiplied_by_the_gpus(plan, hard):
     plan.add_node("n", *[10_240] * 8)
     set_quota(plan, hard, settings="volcanoMemoryFactor: 10")
     cores = 15 if "limits.nvidia.com/gpucores" in hard else 10
     plan.submit(*(pod(name, gpu=2, memory=2048, cores=cores) for name in "abc"))
     assert set(plan.run()) == {"a", "b"}
-    assert plan.waits["c"].code is Code.OVER_QUOTA
-    assert f"{next(iter(hard))} of ResourceQuota q" in plan.waits["c"].message
+    assert plan.diagnoses["c"].code is Code.OVER_QUOTA
+    assert f"{next(iter(hard))} of ResourceQuota q" in plan.diagnoses["c"].message
     plan.remove("a")
     assert set(plan.run()) == {"c"}
 
 
 @pytest.mark.parametrize("init", [(), [container("first")], [container("first", memory=100)]])
-def test_row_17_percentages_count_as_the_memory_that_they_get(plan, init):
+def test_percentages_count_as_the_memory_that_they_get(plan, init):
     plan.add_node("large", 40_000, 40_000)
     set_quota(plan, {"limits.nvidia.com/gpumem": "24000"})
     both = [container(name, memory_percent=40) for name in "ab"]
     assert plan.place(pod("p", *both, init=init)) is None
-    assert "allows 24000 MiB, with 0 in use, and this would add 32000" in plan.waits["p"].message
+    assert (
+        "allows 24000 MiB, with 0 in use, and this would add 32000" in plan.diagnoses["p"].message
+    )
     plan.add_node("small", 30_000)
     assert plan.run()["p"].node == "small"
 
@@ -106,7 +108,7 @@ def test_nobody_is_evicted_for_quota_where_only_a_smaller_gpu_would_fit_it(plan)
     assert plan.place(pod("low", gpu=1, spec=big))
     assert not plan.place(pod("high", gpu=1, spec=big | {"priority": 9}))
     assert plan.evicted == []
-    assert "ResourceQuota" in plan.waits["high"].text
+    assert "ResourceQuota" in plan.diagnoses["high"].text
     plan.remove("low")
     assert set(plan.run()) == {"high"}
 
@@ -129,6 +131,6 @@ def test_under_churn_the_quota_holds_and_nothing_that_fits_waits(plan, seed):
         if rng.random() < 0.5:
             plan.remove(rng.choice(list(plan.manifests)))
         plan.settle()
-        ours = [b for b in plan.ledger.bookings.values() if b.footprint.namespace == "default"]
+        ours = [b for b in plan.view.allocations.values() if b.footprint.namespace == "default"]
         assert sum(each.memory_mib for b in ours for each in b.slices["main"]) <= hard
-        assert not [name for name in plan.waits if plan.feasible(plan.manifests[name])]
+        assert not [name for name in plan.diagnoses if plan.feasible(plan.manifests[name])]

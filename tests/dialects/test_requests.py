@@ -55,10 +55,11 @@ def title(value):
 
 
 @pytest.mark.parametrize(("manifest", "meaning"), MEANINGS, ids=title)
-def test_what_a_request_means(manifest, meaning):
-    assert admitted(manifest).get("main") == meaning
+def test_a_request_in_any_dialect_becomes_our_limits_once(manifest, meaning):
     resources = manifest["spec"]["containers"][0]["resources"]
-    assert all(name.startswith("vgpu.io/") for side in resources.values() for name in side)
+    written = dict(resources["limits"])
+    assert admitted(manifest).get("main") == meaning
+    assert {k: n for k, n in resources["limits"].items() if "vgpu.io/" not in k} == written
     assert manifest["spec"]["schedulerName"] == "vgpu" or meaning is None
     once = copy.deepcopy(manifest)
     admitted(manifest)
@@ -136,7 +137,7 @@ def test_the_pod_records_what_was_asked():
         "containers": {"main": {"volcano.sh/vgpu-number": "2", "volcano.sh/vgpu-memory": "4k"}},
         "annotations": {"nvidia.com/use-gputype": "A100"},
     }
-    assert annotations == {"team": "x", "vgpu.io/models": "*A100*"}
+    assert annotations == {"nvidia.com/use-gputype": "A100", "team": "x", "vgpu.io/models": "A100"}
 
 
 @pytest.mark.parametrize(
@@ -181,22 +182,22 @@ USE, NO_USE = "nvidia.com/use-gputype", "nvidia.com/nouse-gputype"
 @pytest.mark.parametrize(
     ("manifest", "nodes"),
     [
-        (hami({USE: "a10"}, gpu=1), {"a10", "a100"}),
+        (hami({USE: "a10"}, gpu=1), {"a10"}),
         (hami({USE: " T4 , SXM4-8"}, gpu=1), {"t4", "a100"}),
         (hami({USE: "A10", NO_USE: "A100"}, gpu=1), {"a10"}),
         (hami({USE: "NVIDIA-Tesla"}, gpu=1), {"t4"}),
         (hami({USE: "NVIDIA"}, gpu=1), set(MODELS)),
         (hami({USE: "", NO_USE: " "}, gpu=1), set(MODELS)),
         (hami({USE: "A[1]0"}, gpu=1), set()),
-        (volcano({USE: "A10", NO_USE: "A100"}, number=1), {"a10", "a100"}),
-        (volcano({NO_USE: "A10"}, number=1), {"t4"}),
+        (volcano({USE: "A10,A100", NO_USE: "A100"}, number=1), {"a10", "a100"}),
+        (volcano({NO_USE: "A10"}, number=1), {"t4", "a100"}),
         (volcano({NO_USE: ""}, number=1), set(MODELS)),
         (hami({"nvidia.com/use-gpuuuid": "GPU-a10, GPU-t4"}, gpu=1), {"a10", "t4"}),
         (volcano({"volcano.sh/vgpu-nouse-gpuuuid": "GPU-t4"}, number=1), {"a10", "a100"}),
     ],
     ids=title,
 )
-def test_which_gpus_a_pod_may_have(plan, manifest, nodes):
+def test_a_dialects_annotations_limit_which_gpus_a_pod_may_have(plan, manifest, nodes):
     for name, model in MODELS.items():
         card = {"uuid": f"GPU-{name}", "model": model, "memoryMiB": 16_000, "healthy": True}
         plan.add_node(name, cards=[card])
@@ -223,10 +224,11 @@ PARTITION = {"scheduling.koordinator.sh/gpu-partition-spec": '{"allocatePolicy":
     ],
     ids=title,
 )
-def test_placement_annotations(manifest, ours):
+def test_a_dialects_placement_annotations_become_ours(manifest, ours):
+    written = dict(manifest["metadata"]["annotations"])
     admitted(manifest)
     del manifest["metadata"]["annotations"]["vgpu.io/asked"]
-    assert manifest["metadata"]["annotations"] == ours
+    assert manifest["metadata"]["annotations"] == written | ours
 
 
 def test_two_topologies_at_once_are_refused_in_koordinators_words():

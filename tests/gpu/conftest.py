@@ -6,7 +6,7 @@ import pytest
 
 from tests import stub_driver
 from tests.gpu.machine import LIBVGPU, PYTORCH, Driver, Machine
-from vgpu_agent import nvml
+from vgpu_agent.gpus import nvml
 from vgpu_agent.host import Host
 from vgpu_agent.simulator import machine as simulator
 from vgpu_agent.simulator.library import SimulatedNvml

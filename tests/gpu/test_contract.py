@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from vgpu_agent import nvml
+from vgpu_agent.gpus import nvml
+from vgpu_agent.gpus.nvml import api
 from vgpu_agent.gpus.sensor import Sensor
 from vgpu_agent.host import Host
-from vgpu_agent.nvml import api
 from vgpu_agent.simulator.library import SimulatedNvml
 
 

@@ -1,14 +1,19 @@
 """The shipped RBAC and admission policies, on the real API server."""
 
+from unittest import mock
+
 import pytest
 import yaml
 
-from tests.support import chart
+from tests.support import chart, jobs
 from tests.support.builders import container, pod
 from tests.support.cluster import eventually
-from vgpu_api import paths
-from vgpu_api.kube import Kube, KubeError
-from vgpu_api.kubeconfig import Target
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_api.client.kubeconfig import Target
+from vgpu_operator.actions import evicting, job_tracking
+from vgpu_operator.writing.writer import Writer
 
 POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 PINNED = "main.env.vgpu.io/NVIDIA_VISIBLE_DEVICES"
@@ -129,6 +134,13 @@ async def test_an_agent_writes_only_its_own_node(cluster):
             )
         relabel = {"metadata": {"labels": {"trusted": "yes"}}}
         assert "may not change" in await refusal(agent.patch(f"{paths.NODES}/n/status", relabel))
+        others = {"example.com/zero": "0", "example.com/offered": "1"}
+        await cluster.kube.patch(f"{paths.NODES}/n/status", {"status": {"capacity": others}})
+        for change in {"example.com/offered": None}, {"example.com/zero": "1"}, {"cpu": "1"}:
+            patch = agent.patch(f"{paths.NODES}/n/status", {"status": {"capacity": change}})
+            assert "only its own resources" in await refusal(patch)
+        removal = {"status": {"capacity": {"example.com/zero": None}}}
+        await agent.patch(f"{paths.NODES}/n/status", removal)
         cordon = {"spec": {"cordonedGPUs": ["GPU-a"]}}
         assert "may not change" in await refusal(agent.patch(f"{paths.VGPUNODES}/n", cordon))
 
@@ -145,3 +157,68 @@ async def test_the_operator_can_hold_and_evict_under_its_role(cluster):
     await cluster.delete_pod("borrower")
     await cluster.bound("owner")
     assert "forbidden" not in operator.log
+
+
+async def test_the_operator_may_change_only_its_own_keys_and_a_jobs_finalizer(cluster):
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "controller": True}
+    template = pod("", spec={"restartPolicy": "Never"})
+    rule = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [143]}}
+    spec = {"template": template, "podFailurePolicy": {"rules": [rule]}}
+    job = await cluster.create(jobs.JOBS, {"metadata": {"name": "j"}, "spec": spec})
+    selected = job["spec"]["selector"]["matchLabels"]
+    body = pod("p", labels=selected | {"team": "a"}, spec={"nodeName": "n"})
+    body["metadata"] |= {
+        "ownerReferences": [owner | {"uid": job["metadata"]["uid"]}],
+        "finalizers": ["example.com/theirs", jobs.FINALIZER],
+    }
+    created, _ = await cluster.submit(body, pod("lone"))
+    subject = jobs.subject(created)
+    try:
+        async with Kube.connect(Target(str(kubeconfig_of(cluster, "vgpu-operator")))) as operator:
+            for path, metadata, words in (
+                ("p", {"labels": {"vgpu.io/untracked": "x"}}, "cannot patch"),
+                ("p/status", {"annotations": {"team": "b"}}, "only annotations under"),
+                ("p/status", {"labels": {"team": "b"}}, "only the label"),
+                ("p/status", {"labels": dict.fromkeys(selected)}, "only the label"),
+                ("p/status", {"finalizers": [jobs.FINALIZER]}, "only the finalizer"),
+                ("lone/status", {"finalizers": [jobs.FINALIZER]}, "only the finalizer"),
+            ):
+                write = operator.patch(paths.pod("default", path), {"metadata": metadata})
+                assert words in await refusal(write)
+            await evicting.prepare(operator, subject)
+            await job_tracking.track_again(Writer(operator, mock.AsyncMock()), subject)
+            assert jobs.is_tracked(await cluster.pod("p"))
+            assert await evicting.evict(operator, subject)
+        metadata = (await cluster.pod("p"))["metadata"]
+        assert metadata["finalizers"] == ["example.com/theirs"]
+        assert metadata["labels"].keys() == {"team", "vgpu.io/untracked"}
+    finally:
+        await cluster.kube.patch(paths.pod("default", "p"), {"metadata": {"finalizers": None}})
+        await jobs.Jobs(cluster).clear()
+
+
+async def test_the_operator_may_only_annotate_a_quota_or_a_controller(cluster):
+    template = pod("", labels={"app": "x"}, spec={"restartPolicy": "Always"})
+    replicated = {"selector": {"matchLabels": {"app": "x"}}, "template": template}
+    specs = {
+        "/api/v1/namespaces/default/resourcequotas": {"hard": {"pods": "9"}},
+        jobs.JOBS: {"template": pod("", spec={"restartPolicy": "Never"})},
+        "/apis/apps/v1/namespaces/default/replicasets": replicated,
+        "/apis/apps/v1/namespaces/default/statefulsets": replicated,
+    }
+    own = {"vgpu.io/quota-order": "[]", "vgpu.io/woken": "1"}
+    async with Kube.connect(Target(str(kubeconfig_of(cluster, "vgpu-operator")))) as operator:
+        for path, spec in specs.items():
+            await cluster.create(path, {"metadata": {"name": "x"}, "spec": spec})
+            try:
+                await operator.patch(f"{path}/x/status", {"metadata": {"annotations": own}})
+                stored = await cluster.get(f"{path}/x")
+                assert own.items() <= stored["metadata"]["annotations"].items()
+                for change in (
+                    {"metadata": {"annotations": {"team": "b"}}},
+                    {"status": {"used": {"pods": "1"}, "active": 1, "replicas": 1}},
+                ):
+                    write = operator.patch(f"{path}/x/status", change)
+                    assert "only the annotations" in await refusal(write)
+            finally:
+                await cluster.kube.request("DELETE", path, {"propagationPolicy": "Background"})

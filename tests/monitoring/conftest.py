@@ -14,9 +14,9 @@ from tests.support.builders import pod
 from tests.support.chart import REPO
 from tests.support.cluster import Cluster, Program, eventually
 from tests.support.gpu_node import GpuNode
-from vgpu_agent.usage_metrics import Usage
-from vgpu_api import probes
-from vgpu_api.kube import Kube
+from vgpu_agent.usage_metrics import UsageCollector
+from vgpu_api.client.kube import Kube
+from vgpu_api.process import probes
 from vgpu_cli.demo import cluster as demo
 from vgpu_cli.local.control_plane import ControlPlane
 from vgpu_cli.local.processes import free_port
@@ -44,7 +44,7 @@ async def watched():
             node = GpuNode(cluster)
             try:
                 await make_trouble(cluster, node)
-                registry.register(Usage(node.inside))
+                registry.register(UsageCollector(node.inside))
                 yield types.SimpleNamespace(
                     prometheus=prometheus,
                     dashboard=rendered.dashboard(objects),

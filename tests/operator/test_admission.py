@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.builders import container, pod
 from vgpu_api.errors import InvalidError
-from vgpu_operator.parsing.admission import admit
+from vgpu_operator.webhook.defaulting import admit
 
 CAPABILITIES = "NVIDIA_DRIVER_CAPABILITIES"
 
@@ -47,7 +47,7 @@ def test_a_fraction_of_a_byte_is_rounded_up_for_the_api_server():
     assert manifest["spec"]["containers"][0]["resources"]["limits"]["vgpu.io/memory"] == "308Mi"
 
 
-def test_row_7_a_count_of_zero_hides_the_gpus_and_keeps_the_scheduler():
+def test_a_count_of_zero_hides_the_gpus_and_keeps_the_scheduler():
     manifest = pod("p", gpu=0, spec={"schedulerName": "default-scheduler"})
     admit(manifest)
     assert manifest["spec"]["schedulerName"] == "default-scheduler"
@@ -136,13 +136,14 @@ def test_the_refusal_of_hamis_switch_names_an_annotation_that_cures_it():
     assert admit(manifest) == []
 
 
+STATIC = {"kubernetes.io/config.mirror": "x"}
 MOUNT = mounting("/var/run//nvidia-container-devices/all")
 
 
 @pytest.mark.parametrize(
     ("manifest", "cure"),
     [
-        (pod("p", gpu=1, spec={"nodeName": "n"}), "use nodeSelector"),
+        (pod("p", gpu=1, annotations=STATIC, spec={"nodeName": "n"}), "use a DaemonSet"),
         (pod("p", gpu=1, spec={"schedulerName": "volcano"}), "remove spec.schedulerName"),
         (pod("p", gpu=1, annotations={"cdi.k8s.io/x": "nvidia.com/gpu=all"}), "remove it"),
         (pod("p", gpu=1, annotations={"nvidia.cdi.k8s.io/pod": "nvidia.com/gpu=0"}), "remove it"),
@@ -159,7 +160,7 @@ def test_a_refusal_names_the_cure(manifest, cure):
 @pytest.mark.parametrize(
     ("manifest", "words"),
     [
-        pytest.param(pod("p", memory=300), "a CUDA context alone", id="row 21"),
+        pytest.param(pod("p", memory=300), "a CUDA context alone", id="less than a CUDA context"),
         (pod("p", container(), init=[container("i", gpu=1)]), "a kubelet restart can fail"),
         (pod("p", gpu=1, annotations={"vgpu.io/model": "T4"}), "will stay Pending"),
         (pod("p", with_env("NVIDIA_VISIBLE_DEVICES", "void", gpu=1)), "it gets no GPU"),

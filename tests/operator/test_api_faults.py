@@ -7,11 +7,11 @@ from aiohttp import web
 from tests.support.builders import pod
 from tests.support.cluster import eventually
 from tests.support.proxy import hang_up, is_binding
-from vgpu_api import paths
-from vgpu_api.kube import Kube
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.cluster.sources import Sources
+from vgpu_api.client import paths
+from vgpu_api.client.kube import Kube
 from vgpu_operator.core.planner import Planner
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.watch.informers import Informers
 
 
 async def start(cluster, proxy):
@@ -159,10 +159,8 @@ async def test_a_pod_bound_and_deleted_while_the_watches_are_down_is_released(cl
 
 async def test_a_watch_that_kopf_gives_up_on_is_started_again(cluster, proxy):
     async def fail_once(request, forward):
-        if (
-            request.query.get("watch")
-            and "spec.nodeName=," in request.query.get("fieldSelector", "") + ","
-        ):
+        fields = request.query.get("fieldSelector")
+        if request.query.get("watch") and fields == "spec.nodeName=,spec.schedulerName=vgpu":
             proxy.interfere = None
             return web.Response(text='{"type": "ERROR", "object": {"code": 500}}\n')
         return await forward()
@@ -196,13 +194,13 @@ async def test_a_sweep_forgets_what_kopf_never_saw_deleted(cluster):
     await cluster.add_node("kept", 1000)
     await cluster.submit(pod("gone", gpu=2), pod("kept", gpu=2))
     async with Kube.connect(cluster.plane.target) as kube:
-        sources = Sources(kube, intake := Intake(Planner()))
+        sources = Informers(kube, handlers := EventHandlers(Planner()))
         await sources.load()
         await cluster.delete_pod("gone")
         await cluster.delete(f"{paths.VGPUNODES}/gone")
         await sources.sweep()
-    assert [each.subject.name for each in intake.pending.values()] == ["kept"]
-    assert [name for name, host in intake.planner.ledger.hosts.items() if not host.unready] == [
+    assert [each.subject.name for each in handlers.pending.values()] == ["kept"]
+    assert [name for name, host in handlers.planner.view.nodes.items() if not host.unready] == [
         "kept"
     ]
 

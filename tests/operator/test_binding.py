@@ -7,7 +7,7 @@ import pytest
 from tests.support import builders
 from tests.support.builders import container, pod
 from tests.support.cluster import eventually, reason_of, slices_of
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 
 async def test_a_slice_shows_on_the_pod_the_vgpunode_the_log_and_the_metrics(cluster):
@@ -45,7 +45,7 @@ async def test_the_log_can_be_json(cluster):
     assert (lines["waiting"]["pod"], lines["waiting"]["reason"]) == ("default/b", "NeverFits")
 
 
-async def test_row_4_in_100_bursts_of_three_halves_two_are_placed(cluster):
+async def test_in_100_bursts_of_three_halves_two_are_placed(cluster):
     for run in range(100):
         await cluster.add_node(f"n{run}", 24_576)
     await cluster.start_operator()
@@ -55,7 +55,7 @@ async def test_row_4_in_100_bursts_of_three_halves_two_are_placed(cluster):
     assert sorted(filter(None, nodes)) == sorted([f"n{run}" for run in range(100)] * 2)
 
 
-async def test_row_5_a_card_stays_full_after_init_and_after_a_restart(cluster):
+async def test_a_card_stays_full_after_init_and_after_a_restart(cluster):
     await cluster.add_node("n", 24_576)
     operator = await cluster.start_operator()
     await cluster.submit(pod("whole", container("app", gpu=1), init=[container("setup")]))

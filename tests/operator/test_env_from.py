@@ -10,7 +10,7 @@ from tests.support.cluster import slices_of
 from vgpu_api import variables
 from vgpu_api.errors import InvalidError
 from vgpu_api.slices import Slice
-from vgpu_operator.parsing.admission import admit
+from vgpu_operator.webhook.defaulting import admit
 
 ENV_FROM = {"envFrom": [{"configMapRef": {"name": "wide"}}]}
 LONGEST = "x" * 63

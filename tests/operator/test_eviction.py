@@ -1,4 +1,4 @@
-"""The operator's half of the watchdog."""
+"""The operator evicts the pods that an agent reports."""
 
 from tests.support.builders import pod
 
@@ -51,3 +51,17 @@ async def test_a_stale_report_is_ignored_and_a_disruption_budget_holds(cluster):
     await cluster.delete(f"{budgets}/all")
     await cluster.set_status("n", violations=report(culprit, seconds=90))
     await cluster.pod_when("culprit", is_terminating)
+
+
+async def test_stranded_pods_go_one_by_one_so_a_withdrawn_report_spares_the_rest(cluster):
+    [gpu] = await cluster.add_node("n", 1000)
+    pods = await cluster.submit(*(pod(f"p{number}", memory=1) for number in range(60)))
+    for number in range(60):
+        await cluster.bind(f"p{number}", "n", {"main": [{"gpu": gpu, "memoryMiB": 1}]})
+    await cluster.start_operator()
+    await cluster.vgpunode_when("n", lambda status: "usage" in status)
+    await cluster.set_status("n", strandedPods=report(*pods[:-1]))
+    await cluster.pod_when("p1", is_terminating)
+    await cluster.set_status("n", strandedPods=report(pods[-1]))
+    await cluster.pod_when("p59", is_terminating)
+    assert not is_terminating(await cluster.pod("p58"))

@@ -6,7 +6,7 @@ from aiohttp import web
 from tests.support.builders import pod
 from tests.support.cluster import LEASE, eventually
 from tests.support.proxy import hang_up, is_binding
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 
 async def leader_and_standby(cluster, kubeconfig=None):

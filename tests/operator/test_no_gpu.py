@@ -6,9 +6,9 @@ from tests.support import chart
 from tests.support.builders import container, pod
 from tests.support.cluster import eventually
 from tests.support.webhook import PLAIN, dry_run, namespace_labels
-from vgpu_api import paths
+from vgpu_api.client import paths
 from vgpu_api.errors import InvalidError
-from vgpu_operator.parsing.admission import hide_gpus
+from vgpu_operator.webhook.defaulting import hide_gpus
 
 PRIVILEGED = {"securityContext": {"privileged": True}}
 OUT = {"vgpu.io/adopt": "false"}
@@ -58,7 +58,9 @@ async def until_shown(cluster, value):
         ("never", [({"queue": "q"}, "void"), ({"adopt": "true"}, None)]),
     ],
 )
-async def test_the_namespaces_labels_decide(cluster, start_webhook, label, adopt, steps):
+async def test_the_namespaces_labels_decide_whether_gpus_are_hidden(
+    cluster, start_webhook, label, adopt, steps
+):
     await start_webhook(values=[f"adopt={adopt}"])
     for labels, value in steps:
         await label(**labels)
@@ -110,8 +112,8 @@ async def test_an_outage_lets_such_a_pod_in(cluster, start_webhook, label):
     await operator.stop(kill=True)
     assert shown(await dry_run(cluster, plain())) == [None]
     [configuration] = chart.plain_objects("MutatingWebhookConfiguration")
-    lenient = [each for each in configuration["webhooks"] if each["failurePolicy"] == "Ignore"]
-    assert [each["timeoutSeconds"] for each in lenient] == [1, 1]
+    hiding = [each for each in configuration["webhooks"] if ".no-gpu." in each["name"]]
+    assert [each["timeoutSeconds"] for each in hiding] == [1, 1]
 
 
 def test_a_value_that_is_replaced_gets_one_warning():

@@ -6,8 +6,9 @@ import pytest
 
 from tests.support.builders import pod
 from tests.support.planning import as_pod
-from vgpu_api.kube import KubeError
-from vgpu_operator.cluster import takeover
+from vgpu_api.client.failures import KubeError
+from vgpu_operator.writing import takeover
+from vgpu_operator.writing.writer import Writer
 
 
 @pytest.mark.parametrize(
@@ -19,9 +20,9 @@ from vgpu_operator.cluster import takeover
         (KubeError(404, "not found"), 1),
     ],
 )
-async def test_it_writes_again_after_an_error_that_passes(error, writes):
+async def test_a_takeover_writes_again_only_after_an_error_that_passes(error, writes):
     kube = mock.AsyncMock()
     kube.list.return_value = [as_pod(pod("p", gpu=1))]
     kube.patch.side_effect = [error, None]
-    await takeover.void_bindings(kube, fields="", schedulers=["vgpu"], turn=mock.AsyncMock())
+    await takeover.void_bindings(Writer(kube, mock.AsyncMock()), fields="", schedulers=["vgpu"])
     assert kube.patch.await_count == writes

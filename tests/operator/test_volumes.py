@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.builders import pod
 from tests.support.cluster import eventually
-from vgpu_api import paths
-from vgpu_api.storage import BIND_COMPLETED, SELECTED_NODE
+from vgpu_api.client import paths
+from vgpu_api.k8s.storage import BIND_COMPLETED, SELECTED_NODE
 
 SIZE = {"storage": "1Gi"}
 
@@ -90,6 +90,20 @@ async def test_a_provisioner_that_gives_up_has_the_pod_placed_anew(cluster):
     give_up = {"metadata": {"annotations": {SELECTED_NODE: None}}}
     await cluster.kube.patch(paths.claim("default", "data"), give_up)
     assert await selected_node(cluster, "data") == "b"
+
+
+async def test_a_pod_is_not_bound_to_a_node_that_closed_while_its_volume_was_made(cluster):
+    await add_claim(cluster, "data", "dynamic")
+    await cluster.submit(user_of("data"))
+    node = await selected_node(cluster, "data")
+    gpus = (await cluster.get(f"{paths.VGPUNODES}/{node}"))["status"]["gpus"]
+    await cluster.set_status(node, gpus=[gpu | {"slots": 0} for gpu in gpus])
+    await cluster.vgpunode_when(node, lambda status: "offers no slots" in str(status))
+    await add_volume(cluster, "new", "dynamic", node)
+    await complete(cluster, "data", "new")
+    await cluster.waiting("p", "Does not fit now")
+    await cluster.set_status(node, gpus=gpus)
+    await cluster.bound("p")
 
 
 async def test_two_claims_never_get_the_same_existing_volume(cluster):

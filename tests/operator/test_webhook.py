@@ -6,7 +6,7 @@ from tests.support import chart
 from tests.support.builders import container, pod
 from tests.support.cluster import eventually
 from tests.support.webhook import CONFIGURATIONS, PLAIN, SECRET, dry_run, mutates, until_webhook
-from vgpu_api import paths
+from vgpu_api.client import paths
 from vgpu_cli.local.processes import free_port
 
 
@@ -48,7 +48,7 @@ async def test_beside_the_gpu_operator_a_slice_pod_names_a_resource_that_it_evic
     )
 
 
-async def test_row_9_a_whole_card_looks_full_to_an_autoscaler(cluster, start_webhook):
+async def test_a_whole_card_looks_full_to_an_autoscaler(cluster, start_webhook):
     await cluster.add_node("n", 10_000)
     await start_webhook()
     await cluster.submit(pod("first", gpu=1, spec=PLAIN))
@@ -60,7 +60,7 @@ async def test_row_9_a_whole_card_looks_full_to_an_autoscaler(cluster, start_web
     await cluster.waiting("second")
 
 
-async def test_row_8_an_outage_refuses_slice_pods_and_touches_no_others(cluster, start_webhook):
+async def test_an_outage_refuses_slice_pods_and_touches_no_others(cluster, start_webhook):
     await (await start_webhook()).stop(kill=True)
     assert "pods.vgpu.io" in await dry_run(cluster, pod("slice", gpu=1, spec=PLAIN))
     assert isinstance(await dry_run(cluster, pod("plain", cpu=1, spec=PLAIN)), dict)
@@ -72,7 +72,7 @@ async def test_row_8_an_outage_refuses_slice_pods_and_touches_no_others(cluster,
     assert isinstance(await dry_run(cluster, own), dict)
 
 
-async def test_row_8_no_call_fails_while_two_replicas_renew_the_certificate(cluster, start_webhook):
+async def test_no_call_fails_while_two_replicas_renew_the_certificate(cluster, start_webhook):
     await start_webhook("--certificate-seconds=3")
     await cluster.start_operator(f"--webhook-port={free_port()}", "--certificate-seconds=3")
     certificates = set()

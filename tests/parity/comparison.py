@@ -4,13 +4,12 @@ import dataclasses
 import json
 
 from tests.parity import staging
-from vgpu_api import paths
-from vgpu_api.pods import Pod
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.cluster.sources import Sources
+from vgpu_api.client import paths
+from vgpu_api.k8s.pods import Pod
 from vgpu_operator.core.planner import Planner
-from vgpu_operator.core.search import Search
 from vgpu_operator.parsing import pods as parse_pods
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.watch.informers import Informers
 
 
 @dataclasses.dataclass
@@ -49,9 +48,9 @@ async def compare(kube, kube_scheduler, scenario):
 
 async def our_feasible_nodes(kube):
     planner = Planner()
-    await Sources(kube, Intake(planner)).load()
+    await Informers(kube, EventHandlers(planner)).load()
     pods = await kube.list(paths.PODS, Pod, {"fieldSelector": "spec.nodeName="})
     return {
-        pod.name: {fit.node for fit in Search(planner.ledger, pod.shape).fits()}
+        pod.name: {each.node.name for each in planner.view.verdicts(pod) if not each.reason}
         for pod in map(parse_pods.waiting, pods)
     }

@@ -6,7 +6,7 @@ import pytest
 from tests.parity import comparison, staging
 from tests.parity.kube_scheduler import KubeScheduler
 from tests.support.chart import REPO
-from vgpu_api.kube import Kube
+from vgpu_api.client.kube import Kube
 from vgpu_cli.local.control_plane import WITHOUT_CONTROLLERS, ControlPlane
 
 

@@ -11,8 +11,9 @@ from aiohttp import web
 from tests.parity import staging
 from tests.parity.scenario import NAMESPACES
 from tests.support.cluster import in_parallel
-from vgpu_api import paths, storage
-from vgpu_api.pods import Pod
+from vgpu_api.client import paths
+from vgpu_api.k8s import storage
+from vgpu_api.k8s.pods import Pod
 from vgpu_cli.local.processes import free_port
 
 _CANARY = "zz-canary"

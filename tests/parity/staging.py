@@ -6,7 +6,7 @@ import re
 
 from tests.parity.scenario import NAMESPACES
 from tests.support.cluster import in_parallel
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 _CORE = "/api/v1"
 # In order of creation: an object comes after those whose UID it holds or that admission reads.

@@ -2,7 +2,7 @@
 
 from tests.parity.generator.nodes import HOSTNAME, REQUIRED
 from tests.parity.scenario import Scenario
-from vgpu_api.storage import BIND_COMPLETED
+from vgpu_api.k8s.storage import BIND_COMPLETED
 
 BOTH = {"left", "right"}
 MOUNT = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]

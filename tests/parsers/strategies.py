@@ -3,7 +3,7 @@
 from hypothesis import strategies as st
 
 from vgpu_api import names
-from vgpu_operator.parsing import declarations
+from vgpu_operator.parsing import conventions
 from vgpu_operator.parsing.dialects import hami, translation
 
 amounts = st.one_of(
@@ -21,7 +21,7 @@ _FOREIGN = [name for dialect in translation.DIALECTS for name in dialect.resourc
 _RESOURCES = [*names.RESOURCES, *(name for name in _FOREIGN if "/" in name), "cpu", "memory"]
 _KEYS = [
     *(value for value in vars(names).values() if str(value).startswith(names.PREFIX)),
-    *(key for each in declarations.CONVENTIONS for key in each.gang + each.size + each.queue),
+    *(key for each in conventions.CONVENTIONS for key in each.gang + each.size + each.queue),
     *(name for name in _FOREIGN if "/" not in name),
     hami.MODELS,
     hami.NOT_MODELS,

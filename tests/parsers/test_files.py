@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.parsers import strategies
-from vgpu_agent.kubelet.grants import Grants
 from vgpu_agent.simulator import spec
+from vgpu_agent.slices.checkpoint import Checkpoint
 from vgpu_api.errors import InvalidError
-from vgpu_cli import manifests
+from vgpu_cli.check import files
 from vgpu_cli.replay import traces
 from vgpu_cli.views import requests
 from vgpu_operator.parsing.dialects.options import DEFAULT
@@ -84,13 +84,11 @@ def damaged_pods(draw):
     (strategies.documents | damaged_pods()).map(lambda each: yaml.dump(each).encode()) | st.binary()
 )
 def test_check_prints_only_text_for_any_file(content):
-    check = requests.Check(pods=[], errors=[])
     try:
-        drafts = manifests.drafts_in(io.BytesIO(content))
+        inputs, errors = files.read(io.BytesIO(content)), []
     except InvalidError as error:
-        check.errors.append(str(error))
-    else:
-        check.pods += (requests.of_draft(draft, DEFAULT, ["vgpu"]) for draft in drafts)
+        inputs, errors = [], [str(error)]
+    check = requests.check(inputs, errors, DEFAULT, ["vgpu"])
     assert all(line.isprintable() for line in requests.draw(check))
 
 
@@ -110,5 +108,5 @@ def test_a_list_of_simulated_gpus_has_as_many_as_it_says(parts):
 )
 def test_a_damaged_state_file_is_set_aside_whole(tmp_path, content):
     (path := tmp_path / "grants.json").write_bytes(content)
-    assert Grants(path).all() == []
+    assert Checkpoint(path).all() == []
     assert path.with_suffix(".damaged").read_bytes() == content

@@ -3,7 +3,7 @@
 import fnmatch
 import random
 
-from vgpu_operator.core.pods import GpuRules
+from vgpu_operator.core.model.pods import GpuRules
 
 
 def test_a_star_stands_for_anything():

@@ -14,11 +14,12 @@ from tests.dialects import builders as dialects
 from tests.parsers import strategies
 from tests.support.builders import pod
 from tests.support.planning import Plan, as_pod
-from vgpu_api import asks, holds, names, quantity, slices
+from vgpu_api import asked, asks, holds, names, slices
 from vgpu_api.errors import InvalidError
-from vgpu_api.sharing import ResourceQuota
+from vgpu_api.k8s import quantity
+from vgpu_api.k8s.policies import ResourceQuota
 from vgpu_cli import manifests
-from vgpu_operator.core.quotas import Measure
+from vgpu_operator.core.model.policies import Measure
 from vgpu_operator.parsing import keys
 from vgpu_operator.parsing.dialects import options, quota_keys
 from vgpu_operator.parsing.dialects.options import DEFAULT
@@ -34,7 +35,7 @@ def test_a_quantity_is_the_least_whole_number_that_holds_it(whole, thousandths, 
 
 @settings(max_examples=400)
 @given(strategies.pods())
-def test_an_admitted_pod_has_no_dialect_left_and_is_admitted_again_unchanged(manifest):
+def test_an_admitted_pod_needs_no_foreign_resource_and_is_admitted_again_unchanged(manifest):
     try:
         manifests.admit(manifest, DEFAULT, ["vgpu"])
     except InvalidError:
@@ -45,7 +46,11 @@ def test_an_admitted_pod_has_no_dialect_left_and_is_admitted_again_unchanged(man
     spec = as_pod(manifest).spec
     if manifest["metadata"]["labels"].get(names.ADOPT) != "false":
         resources = {name for each in spec.all_containers for name in each.requests}
-        assert resources <= {*names.RESOURCES, "cpu", "memory"}
+        assert resources - {*asked.foreign_resources(as_pod(manifest))} <= {
+            *names.RESOURCES,
+            "cpu",
+            "memory",
+        }
     for ask in asks.of_pod(spec):
         assert spec.scheduler_name == "vgpu"
         assert bool(ask.memory_mib) != bool(ask.memory_percent)
@@ -88,7 +93,10 @@ def test_no_pod_queue_or_node_keeps_another_tenant_from_its_gpu(pods, queues, ca
         plan.settle()
     ours = {"tolerations": [{"key": "ours"}], "nodeSelector": {"kubernetes.io/hostname": "ours"}}
     assert plan.place(pod("ours", gpu=1, labels={names.QUEUE: "ours"}, spec=ours))
-    assert plan.manifests.keys() == plan.ledger.bookings.keys() | plan.waits.keys()
+    waiting = {name for name, it in plan.manifests.items() if "nodeName" not in it["spec"]}
+    assert {n for n in waiting if plan.manifests[n]["spec"]["schedulerName"] == "vgpu"} == set(
+        plan.diagnoses
+    )
 
 
 @given(strategies.pods())
@@ -96,9 +104,9 @@ def test_any_bound_pod_is_counted_and_then_forgotten(manifest):
     plan = Plan()
     plan.add_node("n", 1000)
     plan.add_running(manifest, "n")
-    assert plan.ledger.host("n").used["pods"] == 1
+    assert plan.view.node("n").used["pods"] == 1
     plan.remove("p")
-    assert (plan.ledger.host("n").used, plan.planner.books.tenancy.members) == ({}, {})
+    assert (plan.view.node("n").used, plan.view.allocations) == ({}, {})
 
 
 @given(strategies.documents | strategies.texts, st.sampled_from(["v", "containers", "charge"]))

@@ -57,8 +57,8 @@ def test_a_pod_goes_only_where_its_cap_holds(plan, manifest, nodes):
 def test_a_pod_waits_with_the_agents_words_until_the_node_can_cap(plan, annotations):
     plan.add_node("n", 1000, status=AWAITING)
     assert not plan.place(pod("p", memory=100, annotations=annotations))
-    assert plan.waits["p"].code == "NoCapacity"
-    assert "only whole GPUs (n: the library is missing)" in plan.waits["p"].message
+    assert plan.diagnoses["p"].code == "NoCapacity"
+    assert "only whole GPUs (n: the library is missing)" in plan.diagnoses["p"].message
     plan.set_vgpunode(vgpunode("n", gpus("n", 1000), enforcement="preload"))
     assert plan.run().keys() == {"p"}
 
@@ -66,8 +66,8 @@ def test_a_pod_waits_with_the_agents_words_until_the_node_can_cap(plan, annotati
 def test_hard_isolation_on_several_gpus_names_driver_limits(plan):
     plan.add_node("n", 1000, 1000, status=NODES["preload"])
     plan.place(pod("p", gpu=2, memory=100, annotations=HARD))
-    assert plan.waits["p"].code == "NeverFits"
-    assert "driver limits, which hard isolation needs for part of" in plan.waits["p"].message
+    assert plan.diagnoses["p"].code == "NeverFits"
+    assert "driver limits, which hard isolation needs for part of" in plan.diagnoses["p"].message
 
 
 def test_room_on_a_node_that_cannot_cap_does_not_count_as_fragments(plan):
@@ -75,7 +75,7 @@ def test_room_on_a_node_that_cannot_cap_does_not_count_as_fragments(plan):
     plan.add_node("full", 1000)
     plan.place(pod("first", memory=900))
     plan.place(pod("p", memory=500))
-    assert plan.waits["p"].code == "NoCapacity"
+    assert plan.diagnoses["p"].code == "NoCapacity"
 
 
 def test_nobody_is_evicted_from_a_node_that_cannot_cap(plan):
@@ -103,7 +103,7 @@ def test_room_that_is_held_is_given_up_when_its_node_stops_capping(plan):
     plan.place(pod("urgent", memory=100, spec={"priority": 9}))
     plan.set_vgpunode(vgpunode("n", gpus("n", 1000), **AWAITING))
     assert plan.settle() == {}
-    assert "unable to cap" in plan.waits["urgent"].message
+    assert "unable to cap" in plan.diagnoses["urgent"].message
 
 
 def test_a_pod_without_the_library_prefers_driver_limits(plan):

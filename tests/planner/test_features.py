@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from tests.support.builders import container, node, pod
-from vgpu_api import objects
+from vgpu_api.k8s import objects
 
 
 def restarting(action):
@@ -18,7 +18,7 @@ def mounting(**fields):
 def declare(plan, name, *features):
     manifest = node(name)
     manifest["status"]["declaredFeatures"] = features
-    plan.intake.node(msgspec.convert(manifest, objects.Node))
+    plan.handlers.node(msgspec.convert(manifest, objects.Node))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +40,7 @@ def test_a_pod_waits_until_a_node_declares_its_feature(plan, manifest, feature):
     declare(plan, "a", "Another")
     declare(plan, "b")
     assert not plan.place(manifest)
-    assert f"2 nodes without {feature} in status.declaredFeatures" in plan.waits["p"].message
+    assert f"2 nodes without {feature} in status.declaredFeatures" in plan.diagnoses["p"].message
     declare(plan, "b", feature)
     assert plan.run()["p"].node == "b"
 
@@ -49,7 +49,7 @@ def test_a_full_node_with_the_feature_is_worth_waiting_for(plan):
     declare(plan, "n", "RestartAllContainersOnContainerExits")
     plan.place(pod("first", cpu=64))
     plan.place(pod("p", container(cpu=1), restarting("RestartAllContainers")))
-    assert plan.waits["p"].code == "NoCapacity"
+    assert plan.diagnoses["p"].code == "NoCapacity"
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,6 @@ def come_and_go(plan, numbers, *, leading):
 def test_the_planner_does_not_grow_with_the_pods_that_it_has_seen(plan, leading):
     plan.add_node("n", 1000)
     come_and_go(plan, range(50), leading=True)
-    before = entries_under(plan.intake)
+    before = entries_under(plan.handlers)
     come_and_go(plan, range(50, 350), leading=leading)
-    assert entries_under(plan.intake) - before < 100
+    assert entries_under(plan.handlers) - before < 100

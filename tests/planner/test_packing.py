@@ -7,15 +7,14 @@ import pytest
 
 from tests.support.builders import gpus, pod
 from tests.support.planning import Plan
-from vgpu_operator.core.packing.policy import Policy
-from vgpu_operator.core.packing.room import Room
+from vgpu_operator.core.placement.packing.policy import Policy
+from vgpu_operator.core.placement.packing.room import RoomPolicy
 
 SIZES = {"small": 24_000, "large": 80_000}
 
 
 def mixed_cluster(policy):
-    plan = Plan()
-    plan.ledger.policy = policy
+    plan = Plan(policy)
     for number in range(30):
         plan.add_node(f"n{number}", *[SIZES["large" if number % 2 else "small"]] * 4)
     return plan
@@ -43,7 +42,7 @@ def refusals(policy, seed):
 
 def test_it_refuses_fewer_pods_than_best_fit_on_mixed_models():
     for seed in range(3):
-        assert refusals(Room(), seed) < refusals(Policy(), seed)
+        assert refusals(RoomPolicy(), seed) < refusals(Policy(), seed)
 
 
 def test_after_a_restart_it_knows_the_mix_from_the_bound_pods():
@@ -52,7 +51,7 @@ def test_after_a_restart_it_knows_the_mix_from_the_bound_pods():
     after.add_node("full", *[10_000] * 20)
     for number in range(20):
         before.place(pod(f"p{number}", memory=7000))
-        after.observe(copy.deepcopy(before.manifests[f"p{number}"]))
+        after.api.store(copy.deepcopy(before.manifests[f"p{number}"]))
     after.add_node("tight", 10_000)
     after.add_node("wide", 12_000)
     # Best fit would take the tight GPU, and leave no room there for another 7,000 MiB.
@@ -67,7 +66,7 @@ def test_after_a_restart_it_keeps_the_model_that_bound_pods_pin_for_them():
     before, after = (with_node(Plan(), "full", "rare", *[10_000] * 20) for _ in range(2))
     for number in range(20):
         before.place(pod(f"p{number}", memory=10_000, annotations={"vgpu.io/models": "rare"}))
-        after.observe(copy.deepcopy(before.manifests[f"p{number}"]))
+        after.api.store(copy.deepcopy(before.manifests[f"p{number}"]))
     with_node(after, "a-rare", "rare", 10_000)
     with_node(after, "b-common", "common", 10_000)
     assert after.place(pod("next", memory=4000)).node == "b-common"

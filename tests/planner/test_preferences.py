@@ -65,9 +65,9 @@ def test_fractional_pods_prefer_a_hard_cap_and_may_require_it(plan):
 
 def test_hot_gpus_are_avoided_but_never_ruled_out(plan):
     hot, warm = plan.add_node("n", 10_000, 20_000)
-    plan.planner.books.set_measured("n", {hot: 90, warm: 70})
+    plan.planner.set_load("n", {hot: 90, warm: 70})
     assert plan.place(pod("a", memory=1000, cores=20)).loads.keys() == {warm}
-    assert plan.ledger.host("n").measured[warm] == 90
+    assert plan.view.node("n").measured[warm] == 90
     [cool] = plan.add_node("other", 80_000)
     assert plan.place(pod("b", memory=1000)).loads.keys() == {cool}
     assert plan.place(pod("c", gpu=2, memory=1000)).loads.keys() == {hot, warm}
@@ -85,8 +85,10 @@ def islands(node, size=4):
     return cards
 
 
-def indexes(plan, booking):
-    return [gpu.index for gpu in plan.ledger.host(booking.node).gpus if gpu.uuid in booking.loads]
+def indexes(plan, allocation):
+    return [
+        gpu.index for gpu in plan.view.node(allocation.node).gpus if gpu.uuid in allocation.loads
+    ]
 
 
 def test_several_gpus_are_the_best_connected_free_set(plan):
@@ -114,5 +116,5 @@ def test_topology_can_be_a_requirement(plan, kind, pair):
     plan.add_node("unknown", 1000, 1000, 1000)
     annotations = {"vgpu.io/topology": kind}
     assert not plan.place(pod("three", gpu=3, annotations=annotations))
-    assert "vgpu.io/topology" in plan.waits["three"].message
+    assert "vgpu.io/topology" in plan.diagnoses["three"].message
     assert indexes(plan, plan.place(pod("two", gpu=2, annotations=annotations))) == pair

@@ -9,6 +9,7 @@ import pytest
 from tests.support import builders
 from tests.support.builders import container, pod
 from tests.support.planning import Plan
+from vgpu_operator.core.model.allocations import State
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
@@ -66,7 +67,7 @@ class History:
     def _change(self, step):
         rng, name = self.rng, f"n{self.rng.randrange(4)}"
         if step < 3 or rng.random() < 0.1:
-            if all(booking.node != name for booking in self.bound.values()):
+            if all(allocation.node != name for allocation in self.bound.values()):
                 self.nodes[name] = random_node(rng, name)
             self.nodes[name]["labels"] = {"zone": rng.choice("xy")}
             self.plan.add_node(name, **self.nodes[name])
@@ -82,8 +83,8 @@ class History:
         plan = Plan()
         for name in sorted(self.nodes, reverse=True):
             plan.add_node(name, **self.nodes[name])
-        for booking in self.bound.values():
-            plan.planner.book(booking)
+        for allocation in self.bound.values():
+            plan.planner.pod_seen(allocation.in_state(State.BOUND))
         return plan
 
 
@@ -99,10 +100,10 @@ def test_no_gpu_is_overbooked_in_any_combination_of_phases(seed):
     for _ in history.play(60):
         cards = {card["uuid"]: card for node in history.nodes.values() for card in node["cards"]}
         worst = collections.defaultdict(collections.Counter)
-        for name, booking in history.bound.items():
+        for name, allocation in history.bound.items():
             peak = collections.defaultdict(collections.Counter)
             for phase in phases_of(history.pods[name]):
-                held = [each for member in phase for each in booking.slices[member["name"]]]
+                held = [each for member in phase for each in allocation.slices[member["name"]]]
                 for gpu in {each.gpu for each in held}:
                     here = [each for each in held if each.gpu == gpu]
                     peak[gpu] |= collections.Counter(
@@ -128,7 +129,7 @@ def test_no_pod_waits_that_a_planner_without_history_could_place(seed):
     for _ in history.play(50):
         fresh = history.rebuilt()
         for name in history.pods.keys() - history.bound.keys():
-            assert name in history.plan.waits
+            assert name in history.plan.diagnoses
             assert not fresh.feasible(history.pods[name])
         probe = random_pod(history.rng, "probe")
         assert history.plan.feasible(probe) == fresh.feasible(probe)

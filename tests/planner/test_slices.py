@@ -7,11 +7,11 @@ from tests.support.builders import container, pod
 from tests.support.planning import Plan
 from vgpu_api.slices import Load
 from vgpu_api.vgpunodes import VGPUNodeStatus
-from vgpu_operator.cluster import usage
+from vgpu_operator.status import vgpunode_status
 
 
-def gpus_of(booking, name="main"):
-    return [each.gpu for each in booking.slices[name]]
+def gpus_of(allocation, name="main"):
+    return [each.gpu for each in allocation.slices[name]]
 
 
 @pytest.mark.parametrize(
@@ -49,8 +49,8 @@ def test_a_slice_never_spans_gpus_and_a_count_means_distinct_ones(plan):
 
 def test_a_percentage_is_of_whichever_gpu_is_chosen(plan):
     plan.add_node("n", 16_000, 80_000)
-    booking = plan.place(pod("p", gpu=2, memory_percent=25))
-    assert [each.memory_mib for each in booking.slices["main"]] == [4000, 20_000]
+    allocation = plan.place(pod("p", gpu=2, memory_percent=25))
+    assert [each.memory_mib for each in allocation.slices["main"]] == [4000, 20_000]
 
 
 def test_slots_limit_the_containers_on_a_gpu(plan):
@@ -59,21 +59,21 @@ def test_slots_limit_the_containers_on_a_gpu(plan):
     assert plan.run().keys() == {"a", "b"}
 
 
-def test_row_4_three_halves_at_once_leave_one_waiting():
+def test_three_halves_at_once_leave_one_waiting():
     for run in range(100):
         plan = Plan()
         plan.add_node("n", 24_576)
         plan.submit(*(pod(f"{hash((run, replica)):x}", memory=12_288) for replica in range(3)))
-        assert (len(plan.run()), len(plan.waits)) == (2, 1)
+        assert (len(plan.run()), len(plan.diagnoses)) == (2, 1)
 
 
-def test_row_5_a_gpu_is_booked_for_the_larger_phase(plan):
+def test_a_gpu_is_booked_for_the_larger_phase(plan):
     plan.add_node("n", 24_576, 24_576)
-    booking = plan.place(
+    allocation = plan.place(
         pod("p", container("app", memory=4000), init=[container("init", memory=8000)])
     )
-    assert gpus_of(booking, "init") == gpus_of(booking, "app")
-    assert list(booking.loads.values()) == [Load(8000, 0, 1)]
+    assert gpus_of(allocation, "init") == gpus_of(allocation, "app")
+    assert list(allocation.loads.values()) == [Load(8000, 0, 1)]
 
 
 def test_a_sidecar_counts_beside_later_init_containers_and_the_app(plan):
@@ -83,16 +83,16 @@ def test_a_sidecar_counts_beside_later_init_containers_and_the_app(plan):
         container("side", memory=3000, sidecar=True),
         container("late", memory=7000),
     ]
-    booking = plan.place(pod("p", container("app", memory=1000, cores=10), init=init))
-    assert booking.loads == {gpu: Load(10_000, 10, 2)}
+    allocation = plan.place(pod("p", container("app", memory=1000, cores=10), init=init))
+    assert allocation.loads == {gpu: Load(10_000, 10, 2)}
 
 
 def test_the_app_moves_to_where_its_init_container_also_fits(plan):
     _, large = plan.add_node("n", 5000, 24_576)
-    booking = plan.place(
+    allocation = plan.place(
         pod("p", container("app", memory=4000), init=[container("init", memory=8000)])
     )
-    assert gpus_of(booking, "init") == gpus_of(booking, "app") == [large]
+    assert gpus_of(allocation, "init") == gpus_of(allocation, "app") == [large]
 
 
 def test_containers_that_defeat_a_greedy_choice_still_fit(plan):
@@ -131,14 +131,14 @@ def test_a_cordon_may_name_an_index_and_one_that_names_nothing_is_reported(plan)
     plan.add_node("n", cards=(cards := builders.gpus("n", 10_000, 20_000)))
     plan.set_vgpunode(builders.vgpunode("n", cards) | {"spec": {"cordonedGPUs": ["0", "typo"]}})
     assert gpus_of(plan.place(pod("p", memory=10_000))) == [cards[1]["uuid"]]
-    assert "has typo" in usage.summary(plan.ledger.host("n"), VGPUNodeStatus())["reason"]
+    assert "has typo" in vgpunode_status.summary(plan.view.node("n"), VGPUNodeStatus())["reason"]
 
 
 def test_a_node_whose_agent_offers_no_slots_is_not_ready(plan):
     cards = builders.gpus("n", 10_000)
     plan.add_node("n", cards=cards)
     plan.set_vgpunode(builders.vgpunode("n", [card | {"slots": 0} for card in cards]))
-    assert "no slots" in plan.ledger.host("n").unready
+    assert "no slots" in plan.view.node("n").unready
 
 
 def test_unhealthy_and_cordoned_gpus_take_nothing(plan):
@@ -173,9 +173,9 @@ def test_with_scaled_memory_no_slice_exceeds_the_physical_gpu(plan):
     }
 
 
-def test_row_20_a_gpu_that_a_foreign_process_holds_is_not_whole(plan):
+def test_a_gpu_that_a_foreign_process_holds_is_not_whole(plan):
     plan.add_node("squatted", cards=builders.gpus("squatted", 12_576, foreignMiB=12_000))
     assert not plan.place(pod("p", gpu=1))
-    assert "12000 MiB held outside any slice" in plan.waits["p"].message
+    assert "12000 MiB held outside any slice" in plan.diagnoses["p"].message
     plan.add_node("display", cards=builders.gpus("display", 24_276, foreignMiB=300))
     assert plan.run()["p"].node == "display"

@@ -9,7 +9,7 @@ from tests.real_node.kubernetes import NODE_PROGRAMS, Kubernetes
 from tests.real_node.rig import GPUS, ON_THE_DRIVER, SIMULATED, Rig
 from tests.real_node.tenants import Tenants
 from tests.support import chart
-from vgpu_api.kube import Kube
+from vgpu_api.client.kube import Kube
 from vgpu_cli.local import programs
 
 _NEEDED = ("buildah", "busybox", "cc", "conntrack", "containerd", "ip", "nft", "runc")

@@ -47,12 +47,12 @@ _KUBELET = {
     "localStorageCapacityIsolation": False,
     "makeIPTablesUtilChains": False,
     "maxOpenFiles": 20000,
-    "nodeStatusUpdateFrequency": "2s",
     "oomScoreAdj": 0,
     "protectKernelDefaults": True,
     "resolvConf": "",
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
 }
+_QUICK_REPORTS = {"nodeStatusUpdateFrequency": "2s"}  # By default, tests would often wait 10 s.
 
 
 class Kubernetes:
@@ -74,9 +74,9 @@ class Kubernetes:
         self._start_kubelet()
         self._start_proxy()
 
-    def restart_kubelet(self):
+    def restart_kubelet(self, *, quick_reports=True):
         self.processes.kill("kubelet")
-        self._start_kubelet()
+        self._start_kubelet(quick_reports=quick_reports)
 
     def running_containers(self):
         """Each one's first process, by container ID, numbered as the node sees it."""
@@ -105,19 +105,12 @@ class Kubernetes:
         self.processes.start("containerd", ["containerd", f"--config={config}"])
 
     def _start_controllers(self):
-        manager = (
-            f"--service-account-private-key-file={self.plane.signing_key}",
-            f"--root-ca-file={self.plane.certificate}",
-            "--flex-volume-plugin-dir=/var/lib/flex-volumes",
-            "--node-monitor-grace-period=10m",  # A busy machine is not a dead node.
-        )
-        common = self._kubeconfig, "--leader-elect=false", "--secure-port=0"
-        for name, flags in ("kube-controller-manager", manager), ("kube-scheduler", ()):
-            self.processes.start(name, [self.plane.programs / name, *common, *flags])
+        # A busy machine is not a dead node.
+        self.plane.start_controllers("--node-monitor-grace-period=10m")
 
-    def _start_kubelet(self):
+    def _start_kubelet(self, *, quick_reports=True):
         config = self._folder / "kubelet.json"
-        config.write_text(json.dumps(_KUBELET))
+        config.write_text(json.dumps(_KUBELET | (_QUICK_REPORTS if quick_reports else {})))
         flags = f"--config={config}", f"--hostname-override={NODE}", f"--node-ip={ADDRESS}"
         self.processes.start("kubelet", [self._programs / "kubelet", self._kubeconfig, *flags])
 

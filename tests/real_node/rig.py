@@ -14,8 +14,9 @@ from tests.real_node.kubernetes import NODE
 from tests.support import chart
 from tests.support.chart import NAMESPACE, REPO
 from tests.support.cluster import Cluster
-from vgpu_api import names, paths
-from vgpu_api.kube import KubeError
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
 
 GPUS = 8
 CHART = REPO / "manifests/chart"
@@ -83,11 +84,16 @@ class Rig(Cluster):
     async def helm(self, *arguments):
         own = [f"--kubeconfig={self.plane.kubeconfig}", f"--namespace={NAMESPACE}"]
         env = os.environ | {"HOME": str(self.folder), "KUBECACHEDIR": str(self.folder / "cache")}
-        subprocess.run([await chart.helm(), *arguments, *own], env=env, check=True)
+        helm = await asyncio.create_subprocess_exec(await chart.helm(), *arguments, *own, env=env)
+        if code := await helm.wait():
+            raise subprocess.CalledProcessError(code, ["helm", *arguments])
 
-    def simulate(self, processes=None):
-        """`processes` maps a GPU's index to the MiB that each process ID holds there."""
-        gpus = [{"model": "A100-80GB", "processes": []} for _ in range(GPUS)]
+    def simulate(self, processes=None, **state):
+        """`processes` maps a GPU's index to the MiB that each process ID holds there.
+
+        Other keywords go into every GPU's entry.
+        """
+        gpus = [{"model": "A100-80GB", "processes": [], **state} for _ in range(GPUS)]
         for index, held in (processes or {}).items():
             gpus[index]["processes"] = [{"pid": pid, "memoryMiB": mib} for pid, mib in held.items()]
         file = self.sandbox.path(SIMULATOR_FILE)
@@ -111,11 +117,11 @@ class Rig(Cluster):
 
         return await self.until(check, f"the {component} to be ready")
 
-    async def restart(self, program):
+    async def restart(self, program, **settings):
         """Returns when it is back, and the agent is registered with the kubelet."""
         async with contextlib.nullcontext() if program == "operator" else self._new_registration():
             if program == "kubelet":
-                self.kubernetes.restart_kubelet()
+                self.kubernetes.restart_kubelet(**settings)
             else:
                 await self.kube.request("DELETE", paths.pods(NAMESPACE), params=_selecting(program))
                 await self.ready(program)

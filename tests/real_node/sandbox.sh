@@ -12,6 +12,9 @@ outside() {
     for cgroup in "${cgroups[@]}"; do
         make_cgroup "$cgroup"
         make_cgroup "$cgroup/system"
+        # By default the whole node would get as much CPU as one process beside it.
+        if [[ -f $cgroup/cpu.shares ]]; then echo 8192 >"$cgroup/cpu.shares"; fi
+        if [[ -f $cgroup/cpu.weight ]]; then echo 800 >"$cgroup/cpu.weight"; fi
     done
     (
         for cgroup in "${cgroups[@]}"; do echo 0 >"$cgroup/cgroup.procs"; done

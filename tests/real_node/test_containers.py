@@ -1,7 +1,7 @@
 import pytest
 
 from tests.real_node.workloads import assigned, container, pod, received
-from vgpu_agent.kubelet.pod_resources import PodResources
+from vgpu_agent.deviceplugin.pod_resources import PodResources
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 

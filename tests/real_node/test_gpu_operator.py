@@ -17,7 +17,8 @@ from tests.real_node.tenants import CONTEXT_MIB
 from tests.real_node.workloads import cuda_pod
 from tests.stub_driver import toolkit
 from tests.support.chart import NAMESPACE, REPO
-from vgpu_api import names, paths
+from vgpu_api import names
+from vgpu_api.client import paths
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900), toolkit.needed]
 

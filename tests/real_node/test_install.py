@@ -6,8 +6,9 @@ from tests.real_node import images, workloads
 from tests.real_node.kubernetes import NODE
 from tests.real_node.rig import GPUS
 from tests.support.cluster import eventually
-from vgpu_api import names, paths
-from vgpu_api.kube import KubeError
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 

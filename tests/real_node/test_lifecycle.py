@@ -6,7 +6,8 @@ from tests.real_node import workloads
 from tests.real_node.kubernetes import NODE
 from tests.real_node.rig import CHART, SIMULATOR_FILE
 from tests.support.chart import NAMESPACE
-from vgpu_api import names, paths
+from vgpu_api import names
+from vgpu_api.client import paths
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 

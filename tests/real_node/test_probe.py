@@ -12,7 +12,7 @@ from tests.real_node.kubernetes import NODE
 from tests.real_node.rig import ON_THE_DRIVER
 from tests.real_node.tenants import CONTEXT_MIB
 from tests.support.chart import NAMESPACE
-from vgpu_api import paths
+from vgpu_api.client import paths
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 

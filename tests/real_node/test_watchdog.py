@@ -4,7 +4,8 @@ import pytest
 
 from tests.real_node import workloads
 from tests.real_node.kubernetes import NODE
-from vgpu_api import names, paths
+from vgpu_api import names
+from vgpu_api.client import paths
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900)]
 

@@ -2,9 +2,16 @@
 
 from tests.support import builders
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+MARKS = {
+    "volcano": {"volcano.sh/preemptable": "false"},
+    "kai": {"kai.scheduler/preemptibility": "non-preemptible"},
+    "koordinator": {"quota.scheduling.koordinator.sh/preemptible": "false"},
+}
 
-def member(name, *, queue=None, gang=None, size=None, priority=0, spec=None, **limits):
-    labels = {"vgpu.io/queue": queue, "vgpu.io/gang": gang, "app": name}
+
+def member(name, *, queue=None, gang=None, size=None, priority=0, mark=None, spec=None, **limits):
+    labels = {"vgpu.io/queue": queue, "vgpu.io/gang": gang, "app": name} | MARKS.get(mark, {})
     return builders.pod(
         name,
         labels={key: value for key, value in labels.items() if value},
@@ -16,6 +23,29 @@ def member(name, *, queue=None, gang=None, size=None, priority=0, spec=None, **l
 
 def gang_of(name, count, *, size=None, **fields):
     return [member(f"{name}{n}", gang=name, size=size or count, **fields) for n in range(count)]
+
+
+def apart(key, value, topology_key="kubernetes.io/hostname"):
+    """The spec of a pod that must not be near pods with this label."""
+    return {"affinity": {"podAntiAffinity": {REQUIRED: [term(key, value, topology_key)]}}}
+
+
+def near(key, value, topology_key):
+    return {"affinity": {"podAffinity": {REQUIRED: [term(key, value, topology_key)]}}}
+
+
+def spread(key, value, topology_key):
+    even = {"maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+    return {"topologySpreadConstraints": [term(key, value, topology_key) | even]}
+
+
+def term(key, value, topology_key):
+    return {"labelSelector": {"matchLabels": {key: value}}, "topologyKey": topology_key}
+
+
+def indexed_gang(name, count, **fields):
+    """One pod to a node, each with labels of its own, as an Indexed Job makes them."""
+    return gang_of(name, count, spec=apart("vgpu.io/gang", name), **fields)
 
 
 def with_priority_class(manifest):

@@ -4,9 +4,10 @@ import functools
 import pytest
 
 from tests.sharing.builders import with_priority_class
+from tests.support import planning
 from tests.support.cluster import eventually
-from vgpu_api import paths
-from vgpu_api.kube import KubeError
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
 
 
 class Team:
@@ -69,3 +70,9 @@ async def team(cluster):
     team = Team(cluster)
     yield team
     team.stop()
+
+
+@pytest.fixture(autouse=True)
+def _stop_reading_owners():
+    yield
+    planning.stop_reading_owners()

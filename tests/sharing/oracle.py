@@ -17,6 +17,7 @@ class Pod:
     priority: int
     gang: str | None
     size: int
+    mark: str | None  # Whose mark makes it non-preemptible.
     gpus: int
     memory: int
     cores: int
@@ -40,6 +41,9 @@ class World:
 
     def used(self, queue, pods):
         return sum(pod.charge for pod in pods if queue in self.path(pod.queue))
+
+    def marked(self, leaf, pods):
+        return self.used(leaf, [pod for pod in pods if pod.mark])
 
     def is_sound(self, placed):
         for node, count in self.nodes.items():
@@ -100,9 +104,9 @@ class World:
         pairs = zip(self.path(ours)[::-1], self.path(theirs)[::-1], strict=False)
         return next(pair for pair in pairs if pair[0] != pair[1])
 
-    def tier(self, claimant, unit):
+    def tier(self, requester, unit):
         pod = min(unit, key=lambda pod: pod.name)
-        if pod.queue == claimant.queue:
+        if pod.queue == requester.queue:
             return 1, 0, 0, pod.priority
 
         def borrowed(queue):
@@ -112,30 +116,38 @@ class World:
 
         return (
             0,
-            -borrowed(self.fork(claimant.queue, pod.queue)[1]),
+            -borrowed(self.fork(requester.queue, pod.queue)[1]),
             -borrowed(pod.queue),
             pod.priority,
         )
 
     def is_legal(self, request, units):
-        claimant, before = request[0], list(self.running)
+        requester, before = request[0], list(self.running)
         after = [pod for pod in before if not any(pod in unit for unit in units)] + list(request)
         charged = {pod for pod in request if pod.gpus}
-        for queue in self.path(claimant.queue) if charged else ():
+        for queue in self.path(requester.queue) if charged else ():
             if self.used(queue, after) > self.queues[queue][2]:
                 return False
+        never_borrows = charged and requester.mark in ("kai", "koordinator")
+        if never_borrows and self.marked(requester.queue, after) > self.queues[requester.queue][1]:
+            return False
         for unit in units:
             pod, gpu_pods = min(unit, key=lambda pod: pod.name), {pod for pod in unit if pod.gpus}
-            if claimant.gang and pod.gang == claimant.gang:
+            if requester.gang and pod.gang == requester.gang:
                 return False
-            if pod.queue == claimant.queue:
+            if pod.mark and (
+                pod.queue == requester.queue
+                or self.marked(pod.queue, before) <= self.queues[pod.queue][1]
+            ):
+                return False
+            if pod.queue == requester.queue:
                 guarding = [q for q in self.path(pod.queue) if gpu_pods & self.covered(q, before)]
-                if pod.priority >= claimant.priority or not all(
+                if pod.priority >= requester.priority or not all(
                     charged and charged <= self.covered(q, after) for q in guarding
                 ):
                     return False
                 continue
-            ours, theirs = self.fork(claimant.queue, pod.queue)
+            ours, theirs = self.fork(requester.queue, pod.queue)
             entitled = charged and gpu_pods and self.used(ours, after) <= self.queues[ours][1]
             if not entitled or gpu_pods & self.covered(theirs, before):
                 return False

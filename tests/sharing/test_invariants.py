@@ -10,10 +10,9 @@ import pytest
 from tests.sharing.builders import member
 from tests.sharing.trials import Trial
 from tests.support.planning import as_pod
-from vgpu_operator.core import placing, recovery
-from vgpu_operator.core.decisions import Bind, Refused
-from vgpu_operator.core.eviction import victims
-from vgpu_operator.core.holds import Hold
+from vgpu_operator.core.decisions import Bind, Nominate, Unschedulable
+from vgpu_operator.core.placement import placer
+from vgpu_operator.core.preemption import victims
 from vgpu_operator.parsing import pods as parse_pods
 
 SEEDS = range(int(os.environ.get("SHARING_SEEDS", "100")))
@@ -34,19 +33,23 @@ def filled(seed, jobs=6, **options):
     return trial
 
 
-def check_books(trial):
+def check_room(trial):
     """Neither ledger is overcommitted, no limit is passed, and `used` equals a recount."""
     plan, now, future = trial.plan, trial.world(terminating=True), trial.world()
     held = {
-        trial.pods[s.pod.name]: trial.place_of(s.booking)
-        for h in plan.planner.holds
-        for s in h.seats
+        trial.pods[each.name]: trial.place_of(each)
+        for each in plan.view.allocations.values()
+        if each.is_tentative
     }
     assert now.is_sound(now.running)
     assert future.is_sound(future.running | held)
-    for queue, (_, _, limit, _) in trial.queues.items():
+    for queue, (_, guaranteed, limit, _) in trial.queues.items():
         used = future.used(queue, [*future.running, *held])
-        assert plan.planner.books.tenancy.used[queue] == used <= limit
+        assert plan.view.used_by(queue) == used <= limit
+        never_borrow = [
+            pod for pod in [*future.running, *held] if pod.mark in ("kai", "koordinator")
+        ]
+        assert future.used(queue, never_borrow) <= guaranteed
 
 
 def check_gangs(trial):
@@ -56,7 +59,7 @@ def check_gangs(trial):
 
 
 @pytest.mark.usefixtures("search")
-def test_1_2_3_8_the_books_and_gangs_stay_whole_while_victims_linger():
+def test_nothing_is_overbooked_and_gangs_stay_whole_while_victims_linger():
     evictions = 0
     for seed in SEEDS:
         trial = Trial(seed, scale=1 + seed % 3)
@@ -66,21 +69,20 @@ def test_1_2_3_8_the_books_and_gangs_stay_whole_while_victims_linger():
                 plan.remove(plan.terminating.pop(0))
             else:
                 plan.submit(*trial.new_job())
-            while decision := plan.planner.step(0):
-                plan.carry_out(decision)
-                if isinstance(decision, Bind | Hold) and not plan.planner.books.doomed:
-                    check_books(trial)
+            while decision := plan.step():
+                if isinstance(decision, Bind | Nominate):
+                    check_room(trial)
                     check_gangs(trial)
-            before = list(plan.evicted)
-            plan.planner.holds.doubt()
-            for line in plan.planner.backlog.refused():
-                plan.planner.backlog.wake(line)
+            before = plan.evicted
+            plan.planner._nominator.doubt_all()
+            for entry in plan.planner._queue.refused():
+                plan.planner._queue.activate(entry)
             assert (plan.run(), plan.evicted) == ({}, before), seed
         evictions += len(plan.evicted)
     assert evictions > len(SEEDS)
 
 
-def test_4_5_victims_are_legal_needed_and_on_small_cases_the_best(search):
+def test_victims_are_legal_needed_and_on_small_cases_the_best(search):
     checked = 0
     for seed in SEEDS:
         trial = filled(seed)
@@ -88,9 +90,9 @@ def test_4_5_victims_are_legal_needed_and_on_small_cases_the_best(search):
         for _ in range(6):
             plan.submit(*trial.new_job())
             world = trial.world()
-            while (decision := plan.planner.step(0)) and not isinstance(decision, Bind | Hold):
+            while (decision := plan.planner.step()) and not isinstance(decision, Bind | Nominate):
                 plan.carry_out(decision)
-            if isinstance(decision, Hold):
+            if isinstance(decision, Nominate):
                 check_victims(trial, world, decision, exact=search == "exact", seed=seed)
                 checked += 1
             if decision:
@@ -100,18 +102,23 @@ def test_4_5_victims_are_legal_needed_and_on_small_cases_the_best(search):
 
 
 def check_victims(trial, world, hold, *, exact, seed):
-    request = sorted((trial.pods[seat.pod.name] for seat in hold.seats), key=lambda pod: pod.age)
-    evicted = {trial.pods[victim.member.name] for victim in hold.victims}
+    request = sorted(
+        (trial.pods[placement.pod.name] for placement in hold.placements), key=lambda pod: pod.age
+    )
+    evicted = {trial.pods[victim.allocation.name] for victim in hold.victims}
     inside = [unit for unit in world.units() if unit <= evicted]
     units = [unit for unit in inside if not any(unit < other for other in inside)]
     assert frozenset().union(*units) == evicted, seed
     assert world.works_out(request, units), seed
     assert not world.works_out(request, []), seed
-    seats = {trial.pods[seat.pod.name]: trial.place_of(seat.booking) for seat in hold.seats}
+    placements = {
+        trial.pods[placement.pod.name]: trial.place_of(placement.allocation)
+        for placement in hold.placements
+    }
     for spared in units:
         fewer = [unit for unit in units if unit != spared]
         left = {pod: place for pod, place in world.running.items() if pod not in evicted - spared}
-        assert not (world.is_legal(request, fewer) and world.is_sound(left | seats)), seed
+        assert not (world.is_legal(request, fewer) and world.is_sound(left | placements)), seed
     if exact and len(world.units()) <= 10:
         assert world.cost(request, units) == min(
             world.cost(request, p) for p in world.plans(request)
@@ -119,82 +126,85 @@ def check_victims(trial, world, hold, *, exact, seed):
 
 
 def state_of(planner):
-    books = planner.books
+    cache = planner._cache
     ledgers = [
-        (dict(each.bookings), dict(each.hosts), each.nodes.free_mib.tolist())
-        for each in (books.ledger, books.future)
+        (dict(each.allocations), dict(each.node_infos), each.nodes.free_mib.tolist())
+        for each in (cache.ledger, cache.future)
     ]
-    return ledgers, dict(books.tenancy.members), +books.tenancy.used, set(books.leaving)
+    return ledgers, dict(cache.queue_usage.members), +cache.queue_usage.used, set(cache.leaving)
 
 
 @pytest.mark.usefixtures("search")
-def test_6_a_failed_attempt_leaves_no_trace_even_when_it_raises(monkeypatch):
-    search, errors = placing.Search, 0
+def test_a_failed_attempt_leaves_no_trace_even_when_it_raises(monkeypatch):
+    search, errors = placer.Search, 0
     for seed in SEEDS:
         trial = filled(seed)
         fuse = iter(range(seed % 7))
         monkeypatch.setattr(
-            placing,
+            placer,
             "Search",
             lambda *given, fuse=fuse: search(*given) if next(fuse, None) is not None else 1 / 0,
         )
         before = state_of(trial.plan.planner)
         trial.plan.submit(*trial.new_job())
         while (
-            (decision := trial.plan.planner.step(0))
-            and not trial.plan.planner.holds.by_pod
+            (decision := trial.plan.planner.step())
+            and not trial.plan.view.nominations
             and not isinstance(decision, Bind)
         ):
-            errors += isinstance(decision, Refused) and decision.error is not None
+            errors += isinstance(decision, Unschedulable) and decision.error is not None
             assert state_of(trial.plan.planner) == before, seed
-        monkeypatch.setattr(placing, "Search", search)
+        monkeypatch.setattr(placer, "Search", search)
     assert errors > len(SEEDS) / 4
 
 
 @pytest.mark.usefixtures("search")
-def test_7_the_order_of_input_changes_nothing():
+def test_the_order_of_input_changes_nothing():
     for seed in SEEDS:
         trial = filled(seed)
         for _ in range(3):
             trial.plan.submit(*trial.new_job())
-        shuffled = trial.restarted(
+        shuffled = trial.plan.successor(
             lambda items, seed=seed: random.Random(seed).sample(list(items), len(items))
         )
-        plain = trial.restarted()
+        plain = trial.plan.successor()
+        for name in plain.manifests:  # The victims leave in this order, which does matter.
+            shuffled.manifests[name] = shuffled.manifests.pop(name)
         assert (shuffled.settle(), shuffled.evicted) == (plain.settle(), plain.evicted), seed
 
 
 @pytest.mark.usefixtures("search")
-def test_9_evictions_stop_though_every_victim_comes_back():
+def test_evictions_stop_though_every_victim_comes_back():
     for seed in SEEDS:
         trial = filled(seed, jobs=8)
+        seen = 0
         for _ in range(30):
-            evicted, trial.plan.evicted = trial.plan.evicted, []
+            evicted, seen = trial.plan.evicted[seen:], len(trial.plan.evicted)
             again = (dataclasses.astuple(trial.pods[name])[2:] for name in evicted)
             trial.plan.submit(*(trial.add_pod(*fields) for fields in again))
             trial.plan.settle()
-        assert trial.plan.evicted == [], seed
+        assert trial.plan.evicted[seen:] == [], seed
 
 
-def test_10_13_at_rest_no_request_has_a_plan_and_explain_agrees_with_each_reason():
+def test_at_rest_no_request_has_a_plan_and_explain_agrees_with_each_reason():
     waiting = 0
     for seed in SEEDS:
         trial = filled(seed, jobs=7)
         world, plan = trial.world(), trial.plan
         for request in trial.requests() if len(world.units()) <= 10 else ():
             assert next(world.plans(request), None) is None, seed
-        fresh = trial.restarted()
+        fresh = trial.plan.successor()
         assert fresh.run() == {}, seed
         for name in plan.manifests.keys() - {pod.name for pod in world.running}:
-            foreseen = fresh.planner.foresee(parse_pods.waiting(as_pod(plan.manifests[name])))
-            assert foreseen == fresh.waits[name], seed
-            assert name in plan.waits, seed
+            foreseen = fresh.view.foresee(parse_pods.waiting(as_pod(plan.manifests[name])))
+            assert foreseen == fresh.diagnoses[name], seed
+            assert name in plan.diagnoses, seed
             waiting += 1
     assert waiting > len(SEEDS)
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_11_a_large_pod_is_not_starved_by_a_stream_of_small_ones(plan, seed):
+def test_a_large_pod_is_not_starved_by_a_stream_of_small_ones(plan, seed):
     rng, ends = random.Random(seed), {}
     for name in "ab":
         plan.add_node(name, 1000, 1000)
@@ -213,48 +223,30 @@ def test_11_a_large_pod_is_not_starved_by_a_stream_of_small_ones(plan, seed):
     assert plan.evicted == []
 
 
-def test_12_a_crash_after_any_write_adds_no_victims():
+def test_a_crash_after_any_write_adds_no_victims():
     crashes = 0
     for seed in SEEDS:
         trial = filled(seed)
-        trial.plan.submit(*trial.new_job())
-        while (hold := trial.plan.planner.step(0)) and not isinstance(hold, Bind | Hold):
-            trial.plan.carry_out(hold)
-        if not isinstance(hold, Hold):
-            continue
-        records, planned = recovery.records_of(hold), [each.member.name for each in hold.victims]
-        writes = len(records) + len(planned) + len(hold.seats)
-        for done in range(len(records), writes):
+        origin = trial.plan
+        for name in origin.manifests.keys() - origin.view.allocations.keys():
+            origin.remove(name)  # Only the new job waits, so that any victim is its own.
+        job = trial.new_job()
+        origin.submit(*job[: trial.pods[job[0]["metadata"]["name"]].size])
+        undisturbed = origin.successor()
+        bound = undisturbed.settle()
+        for writes in range(len(undisturbed.api.writes)) if undisturbed.evicted else ():
+            first = origin.successor()
+            crash_after(first, writes)
+            second = trial.plan = first.successor()
+            second.settle()
+            assert sorted(first.evicted + second.evicted) == sorted(undisturbed.evicted), seed
+            assert bound.keys() <= second.view.allocations.keys(), seed
+            check_room(trial)
+            check_gangs(trial)
             crashes += 1
-            check_restart(trial, hold, records, planned, done - len(records))
-        partial = trial.restarted()
-        partial.planner.resume(records[1:], 0)
-        assert not partial.planner.holds.by_pod
-    assert crashes > len(SEEDS) / 4
+    assert crashes > len(SEEDS) / 2
 
 
-def check_restart(trial, hold, records, planned, writes_after_records):
-    """Only the claimant waits, so that any victim is its own."""
-    original, claimants = trial.plan, {seat.pod.name for seat in hold.seats}
-    before = trial.plan = trial.restarted()
-    for name in [
-        name
-        for name in before.manifests
-        if name not in claimants and name not in before.ledger.bookings
-    ]:
-        before.remove(name)
-    for name in planned[:writes_after_records]:
-        before.terminate(name)
-    if bound := hold.seats[: max(0, writes_after_records - len(planned))]:
-        while before.terminating:
-            before.remove(before.terminating.pop())
-        before.carry_out(Bind(bound, hold.claimant))
-
-    after = trial.plan = trial.restarted()
-    after.planner.resume([each for each in records if each.uid not in after.ledger.bookings], 0)
-    after.settle()
-    assert sorted(after.evicted) == sorted(planned[writes_after_records:])
-    assert claimants <= after.ledger.bookings.keys()
-    check_books(trial)
-    check_gangs(trial)
-    trial.plan = original
+def crash_after(plan, writes):
+    plan.api.interfere = lambda write: len(plan.api.writes) >= writes and plan.api.HANG
+    plan.settle()

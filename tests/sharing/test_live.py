@@ -9,8 +9,8 @@ from aiohttp import web
 from tests.sharing.builders import gang_of, member
 from tests.support.builders import pod
 from tests.support.cluster import eventually
-from vgpu_api import paths
-from vgpu_api.kube import KubeError
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
 
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 BUDGETS = "/apis/policy/v1/namespaces/default/poddisruptionbudgets"
@@ -87,7 +87,7 @@ async def test_a_restart_in_the_middle_of_an_eviction_resumes_it(cluster, team, 
     assert await operator.metric("vgpu_evictions_total", rule="resumption") == 1
 
 
-async def test_a_gang_is_provisional_until_it_is_whole_and_again_before_it_is_evicted(
+async def test_a_gang_is_provisional_until_it_is_admitted_and_again_before_it_is_evicted(
     cluster, team, proxy
 ):
     async def marks():
@@ -109,11 +109,15 @@ async def test_a_gang_is_provisional_until_it_is_whole_and_again_before_it_is_ev
     await cluster.add_node("n", 1000, 1000)
     await cluster.start_operator(kubeconfig=proxy.kubeconfig)
     await fill(cluster, team, *gang_of("low", 2, gpu=1))
+    await cluster.set_phase("low0", "Running")
+    await cluster.settled()
+    assert await marks() == ["binding"] * 2
+    await cluster.set_phase("low1", "Running")
     await eventually(confirmed)
     await team.submit(member("high", gpu=1, priority=5))
     await eventually(team.terminating)
     hold = json.loads((await cluster.pod("high"))["metadata"]["annotations"]["vgpu.io/hold"])
-    assert (seen[0], seen[-1]) == (["binding", None], [hold["plan"]] * 2)
+    assert (seen[0], seen[-1]) == (["binding", None], [f"{hold['plan']} among 2"] * 2)
 
 
 async def test_a_disruption_budget_holds_until_it_allows(cluster, team):
@@ -250,7 +254,7 @@ async def test_an_mpi_job_waits_quietly_for_a_podgroup_whose_crd_comes_later(
     await asyncio.sleep(1)
     assert [path for path in proxy.writes if "/pods/" in path] == []
 
-    spec = {"minMember": 3, "queue": "gpus", "minResources": {"cpu": "1"}}
+    spec = {"minMember": 3, "queue": "gpus", "networkTopology": {"mode": "soft"}}
     kind = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup"}
     await cluster.create(PODGROUPS, kind | {"metadata": {"name": "mpi"}, "spec": spec})
     for name in "launcher", "w0", "w1":
@@ -258,10 +262,54 @@ async def test_an_mpi_job_waits_quietly_for_a_podgroup_whose_crd_comes_later(
             '"queue":"gpus"'
             in (await cluster.bound(name))["metadata"]["annotations"]["vgpu.io/slices"]
         )
-    assert "spec.minResources" in await cluster.event("mpi", "Unsupported")
+    assert "spec.networkTopology" in await cluster.event("mpi", "Unsupported")
 
     async def admitted():
         return (await cluster.get(f"{PODGROUPS}/mpi")).get("status") == {"phase": "Inqueue"}
 
     await eventually(admitted)
     assert "nodeName" not in (await cluster.pod("theirs"))["spec"]
+
+
+async def test_the_commands_see_the_room_that_the_leader_keeps(cluster, team):
+    await cluster.add_node("n", 1000, 1000)
+    await cluster.start_operator()
+    await fill(cluster, team, *gang_of("g", 2, gpu=1))
+    await team.submit(member("other", gpu=1))
+    await cluster.delete_pod("g0")
+    await cluster.waiting("other", "kept for the replacement of pod default/g0")
+    await cluster.vgpunode_when("n", lambda status: "fences" in status.get("usage", {}))
+    (_, status), (_, explained) = await asyncio.gather(
+        cluster.vgpu("status"), cluster.vgpu("explain", "other")
+    )
+    assert "fence for default/g0 (1000 MiB, 100%)" in status
+    assert "kept for the replacement of pod default/g0" in explained
+    await team.submit(member("g2", gang="g", size=2, gpu=1))
+    await cluster.bound("g2")
+    await cluster.vgpunode_when("n", lambda status: "fences" not in status["usage"])
+
+
+async def test_overload_in_a_dry_run_does_not_change_the_victim(cluster, team, proxy):
+    async def overloaded_once(request, forward):
+        if request.path.endswith("/eviction") and not refused:
+            refused.append(request.path)
+            return web.json_response({"message": "Too many requests"}, status=429)
+        return await forward()
+
+    refused, proxy.interfere = [], overloaded_once
+    await cluster.add_node("n", 1000, 1000)
+    await cluster.start_operator(kubeconfig=proxy.kubeconfig)
+    await fill(cluster, team, member("low", gpu=1), member("dear", gpu=1, priority=90))
+    await team.submit(member("high", gpu=1, priority=100))
+    assert (await eventually(team.terminating), len(refused)) == (["low"], 1)
+
+
+async def test_another_schedulers_lower_pod_makes_way(cluster, team):
+    await cluster.add_node("n", 1000, allocatable={"cpu": "4"})
+    theirs = {"schedulerName": "default-scheduler", "nodeName": "n"}
+    await team.submit(member("theirs", cpu=3, spec=theirs))
+    await team.submit(member("ours", gpu=1, cpu=2, priority=5))
+    team.play_kubelet()
+    await cluster.start_operator()
+    await cluster.bound("ours")
+    assert "by preemption: priority 5 is above 0" in await cluster.event("theirs", "Preempted")

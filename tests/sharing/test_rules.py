@@ -5,26 +5,26 @@ import pytest
 from tests.sharing.builders import gang_of, member
 from tests.support import builders
 from tests.support.planning import as_pod
-from vgpu_api.selectors import Requirement
-from vgpu_operator.core.refusals import Code, Eviction
-from vgpu_operator.core.sharing.budgets import Budget
-from vgpu_operator.core.sharing.members import Group
+from vgpu_api.k8s.selectors import Requirement
+from vgpu_operator.core.model.gangs import Group
+from vgpu_operator.core.model.policies import Pdb
+from vgpu_operator.core.model.reasons import Code, Eviction
 from vgpu_operator.parsing import declarations
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 def verdict(plan, name):
-    return plan.waits[name].code, plan.waits[name].eviction
+    return plan.diagnoses[name].code, plan.diagnoses[name].eviction
 
 
 def protect(plan, *names, allowed=0):
-    budget = Budget("default/pdb", "default", (Requirement("app", "In", names),), allowed)
-    plan.planner.set_budgets({budget.key: budget})
+    budget = Pdb("default/pdb", "default", (Requirement("app", "In", names),), allowed)
+    plan.planner.set_pdbs({budget.key: budget})
 
 
 @pytest.mark.parametrize("cards", [2, 40], ids=["exact search", "greedy search"])
-def test_row_24_two_victims_from_one_card_and_the_space_is_kept(plan, cards):
+def test_two_victims_come_from_one_gpu_and_their_room_is_kept(plan, cards):
     plan.add_node("n", *[24_576] * cards)
     plan.submit(*(member(f"low{number}", memory=12_288) for number in range(2 * cards)))
     low = plan.run()
@@ -33,14 +33,14 @@ def test_row_24_two_victims_from_one_card_and_the_space_is_kept(plan, cards):
     assert low[first].loads.keys() == low[second].loads.keys()
     assert verdict(plan, "high") == (Code.WAITING_FOR_VICTIMS, Eviction.PLANNED)
 
-    plan.remove(plan.terminating.pop())
+    plan.remove(plan.evicted[-1])
     assert not plan.place(member("sneak", memory=12_288))
     assert plan.settle().keys() == {"high"}
     assert len(plan.evicted) == 2
 
 
 @pytest.mark.parametrize(
-    ("claimant", "marks", "outcome"),
+    ("requester", "marks", "outcome"),
     [
         ({"spec": {"preemptionPolicy": "Never"}, "priority": 9}, {}, Eviction.POLICY_NEVER),
         ({"priority": 0}, {}, Eviction.NO_LEGAL_VICTIMS),
@@ -49,14 +49,16 @@ def test_row_24_two_victims_from_one_card_and_the_space_is_kept(plan, cards):
         ({"queue": "half"}, {}, Eviction.OVER_GUARANTEE),
     ],
 )
-def test_why_nobody_is_evicted(plan, claimant, marks, outcome):
+def test_a_pod_is_told_why_nobody_is_evicted(plan, requester, marks, outcome):
     plan.add_node("n", 1000)
     plan.add_queue("half", guaranteed="500m")
-    plan.add_running(builders.pod("foreign", cpu=32, spec={"schedulerName": "other"}), "n")
+    plan.add_running(
+        builders.pod("foreign", cpu=32, spec={"schedulerName": "other", "priority": 9}), "n"
+    )
     holder = member("holder", gpu=1)
     holder["metadata"]["annotations"] |= marks
     plan.place(holder)
-    plan.place(member("p", gpu=1, **claimant))
+    plan.place(member("p", gpu=1, **requester))
     assert (verdict(plan, "p"), plan.evicted) == ((Code.NO_CAPACITY, outcome), [])
 
 
@@ -65,8 +67,7 @@ def test_a_mark_stops_reclaim_only_within_the_guarantee(plan, guaranteed, evicte
     plan.add_node("n", 1000, 1000)
     plan.add_queue("a", guaranteed=2)
     plan.add_queue("b", guaranteed=guaranteed)
-    marked = member("marked", gpu=1, queue="b")
-    marked["metadata"]["labels"]["kai.scheduler/preemptibility"] = "non-preemptible"
+    marked = member("marked", gpu=1, queue="b", mark="volcano")
     plan.submit(member("covered", gpu=1, queue="b", priority=1), marked)
     plan.run()
     protect(plan, "covered")
@@ -80,7 +81,7 @@ def test_victims_together_must_fit_a_disruption_budget(plan):
     plan.run()
     protect(plan, "a", "b", allowed=1)
     plan.place(member("p", gpu=1, priority=9))
-    assert "disruption budget default/pdb forbids it" in plan.waits["p"].text
+    assert "disruption budget default/pdb forbids it" in plan.diagnoses["p"].text
     protect(plan, "a", "b", allowed=2)
     assert plan.settle().keys() == {"p"}
 
@@ -90,7 +91,7 @@ def test_preemption_frees_quota_as_well_as_space(plan):
     plan.add_queue("q", limit=12)
     plan.submit(*(member(f"low{number}", gpu=1, queue="q") for number in range(13)))
     plan.run()
-    assert "queue q uses 12 of its 12 GPUs, and this would add 1" in plan.waits["low12"].message
+    assert "queue q uses 12 of its 12 GPUs, and this would add 1" in plan.diagnoses["low12"].message
     plan.submit(member("high", gpu=2, queue="q", priority=1), member("launcher", cpu=1, queue="q"))
     assert (plan.settle().keys(), len(plan.evicted)) == ({"high", "launcher"}, 2)
     plan.add_queue("q", limit=1)
@@ -151,7 +152,7 @@ def test_a_bad_queue_admits_nothing_and_harms_no_other(plan, queues, words):
         plan.add_queue(name, **spec)
     plan.submit(member("p", memory=1, queue="q"), member("fine", memory=1, queue="ok"))
     assert plan.run().keys() == {"fine"}
-    assert words in plan.waits["p"].message
+    assert words in plan.diagnoses["p"].message
 
 
 @pytest.mark.parametrize(("guaranteed", "evicted"), [("1", ["old1"]), ("0", [])])
@@ -177,7 +178,7 @@ def test_a_namespace_names_the_queue_of_its_pods(plan):
     assert plan.run()
     plan.planner.set_namespace("default", {})
     plan.run()
-    assert plan.planner.books.tenancy.used["team"] == 1000
+    assert plan.view.used_by("team") == 1000
 
 
 def test_a_gang_backtracks_and_its_surplus_is_elastic(plan):
@@ -202,7 +203,7 @@ def test_succeeded_pods_and_another_schedulers_launcher_make_up_the_number(plan)
     plan.add_node("n", 1000)
     done, launcher, worker = gang_of("g", 3)
     assert not plan.place(worker)
-    plan.intake.succeeded_pod(as_pod(done))
+    plan.handlers.succeeded_pod(as_pod(done))
     launcher["spec"]["schedulerName"] = "default-scheduler"
     plan.add_running(launcher, "n")
     assert plan.run().keys() == {"g2"}
@@ -215,7 +216,7 @@ def test_a_gang_that_succeeded_counts_only_for_its_own_job(plan, job, bound):
     for manifest, owner in zip(pods, ["first", "first", job, job], strict=True):
         manifest["metadata"]["ownerReferences"] = [{"uid": owner, "controller": True}]
     for manifest in pods[:2]:
-        plan.intake.succeeded_pod(as_pod(manifest))
+        plan.handlers.succeeded_pod(as_pod(manifest))
     assert bool(plan.place(pods[2])) == bool(bound)
     plan.submit(pods[3])
     assert not plan.run()
@@ -249,9 +250,9 @@ def test_a_hold_on_a_stuck_victim_expires_and_goes_elsewhere(plan):
     [stuck] = plan.evicted
     plan.now += 1
     plan.run()
-    plan.remove(plan.terminating.pop())
+    plan.remove(plan.evicted[-1])
     assert plan.run().keys() == {"p"}
-    assert stuck in plan.ledger.bookings
+    assert stuck in plan.view.allocations
 
 
 def test_a_hold_is_dropped_with_its_gpu_and_taken_by_a_stronger_claim(plan):
@@ -259,10 +260,10 @@ def test_a_hold_is_dropped_with_its_gpu_and_taken_by_a_stronger_claim(plan):
     plan.place(member("low", gpu=1))
     plan.place(member("mid", gpu=1, priority=1))
     plan.place(member("high", gpu=1, priority=2))
-    assert (plan.planner.holds.by_pod.keys(), plan.evicted) == ({"high"}, ["low"])
+    assert (sorted(plan.view.allocations), plan.evicted) == (["high", "low"], ["low"])
     plan.set_vgpunode(builders.vgpunode("n", builders.gpus("n", 1000, healthy=False)))
     plan.run()
-    assert not plan.planner.holds.by_pod
+    assert not plan.view.nominations
 
 
 def test_a_fence_keeps_newcomers_out_and_moves_on_when_nothing_drains(plan):
@@ -270,25 +271,26 @@ def test_a_fence_keeps_newcomers_out_and_moves_on_when_nothing_drains(plan):
     plan.submit(member("a", memory=600), member("b", memory=700))
     plan.run()
     plan.place(member("large", gpu=1))
-    assert plan.waits["large"].code is Code.NO_CAPACITY
+    assert plan.diagnoses["large"].code is Code.NO_CAPACITY
     plan.now = 300
     plan.run()
     assert plan.place(member("c", memory=300)).loads.keys() == {second}
     assert not plan.place(member("d", memory=300))
-    assert plan.waits["d"].code is Code.FENCED
+    assert plan.diagnoses["d"].code is Code.FENCED
     assert plan.place(member("urgent", memory=100, priority=1)).loads.keys() == {first}
     plan.now += 1800
     assert plan.run()["d"].loads.keys() == {first}
     plan.now += 300
     plan.run()
-    assert plan.ledger.bookings["fence/large"].loads.keys() == {second}
+    [fence] = plan.view.fences_on("n")
+    assert (fence.uid, fence.containers["main"][0].gpu) == ("large", second)
 
 
 def test_room_in_pieces_is_called_fragmented(plan):
     plan.add_node("n", 1000, 1000)
     plan.submit(*(member(name, memory=600) for name in "abc"))
     plan.run()
-    assert plan.waits["c"].code is Code.FRAGMENTED
+    assert plan.diagnoses["c"].code is Code.FRAGMENTED
 
 
 @pytest.mark.parametrize(
@@ -315,7 +317,7 @@ def test_room_in_pieces_is_called_fragmented(plan):
 def test_other_projects_declarations_make_a_gang(plan, keys, group):
     plan.add_node("n", 1000, 1000)
     assert not plan.place(builders.pod("a", gpu=1, annotations=keys))
-    assert plan.waits["a"].code is (Code.GROUP_MISSING if group else Code.GANG_INCOMPLETE)
+    assert plan.diagnoses["a"].code is (Code.GROUP_MISSING if group else Code.GANG_INCOMPLETE)
     plan.planner.set_groups({group: Group(size=2)})
     assert not plan.run()
     plan.submit(builders.pod("b", gpu=1, labels=keys))
@@ -325,4 +327,4 @@ def test_other_projects_declarations_make_a_gang(plan, keys, group):
 @pytest.mark.parametrize("size", ["0", "two", "2501", "-1", "1" * 5000])
 def test_a_bad_gang_size_names_the_range(size):
     with pytest.raises(ValueError, match="write a number from 1 to 2500"):
-        declarations.tenure_of(as_pod(member("p", gang="g", size=size)))
+        declarations.membership_of(as_pod(member("p", gang="g", size=size)))

@@ -10,7 +10,7 @@ import yaml
 from tests.sharing.builders import member
 from tests.support import builders
 from tests.support.cluster import reason_of
-from vgpu_api.kube import KubeError
+from vgpu_api.client.failures import KubeError
 
 CASES = yaml.safe_load(Path(__file__).with_name("scenarios.yaml").read_text())
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
@@ -57,7 +57,7 @@ def test_through_the_planner(plan, case):
         plan.add_running(manifest_of(case, pod), pod["node"], slices_of(pod))
     plan.submit(*(manifest_of(case, pod) for pod in case["pending"]))
     check(case, plan.settle(), plan.evicted)
-    assert sorted(plan.waits) == sorted(case["expect"]["pending"])
+    assert sorted(plan.diagnoses) == sorted(case["expect"]["pending"])
 
 
 @each_case

@@ -1,11 +1,10 @@
 """Random small clusters, played through the planner and mirrored for the oracle."""
 
-import copy
 import itertools
 import random
 
 from tests.sharing import oracle
-from tests.sharing.builders import member
+from tests.sharing.builders import MARKS, member
 from tests.support import builders
 from tests.support.planning import Plan
 
@@ -29,16 +28,15 @@ class Trial:
             for name, parent in TREE.items()
         }
         self.pods = {}
+        self._marks = [None, None, None, *(MARKS if seed % 4 == 3 else ())]
+        self._marking = random.Random(-seed)
         self._ages = itertools.count()
-        self.plan = self.empty_plan()
-
-    def empty_plan(self, order=list):
-        plan = Plan()
-        for name in order(self.nodes):
+        self.plan = plan = Plan()
+        for name in self.nodes:
             plan.add_node(
                 name, *[oracle.GPU_MIB] * self.nodes[name], allocatable={"cpu": str(oracle.CPU)}
             )
-        for name in order(self.queues):
+        for name in self.queues:
             parent, guaranteed, limit, weight = self.queues[name]
             plan.add_queue(
                 name,
@@ -47,12 +45,12 @@ class Trial:
                 limit=f"{limit}m",
                 weight=weight,
             )
-        return plan
 
     def new_job(self):
         rng, count = self.rng, self.rng.choice([1, 1, 2, 3])
         gang = f"g{next(self._ages)}" if count > 1 else None
-        common = rng.choice("abc"), rng.randint(0, 2), gang, rng.randint(1, count)
+        mark = self._marking.choice(self._marks)
+        common = rng.choice("abc"), rng.randint(0, 2), gang, rng.randint(1, count), mark
         shapes = [
             (
                 rng.choice([0, 1, 1, 1, 1, 2]),
@@ -74,6 +72,7 @@ class Trial:
             gang=pod.gang,
             size=pod.gang and pod.size,
             priority=pod.priority,
+            mark=pod.mark,
             cpu=pod.cpu,
             **limits,
         )
@@ -86,7 +85,7 @@ class Trial:
         started = [
             manifest
             for manifest in self.plan.manifests.values()
-            if "status" in manifest
+            if "nodeName" in manifest["spec"]
             and (terminating or "deletionTimestamp" not in manifest["metadata"])
         ]
         started.sort(key=lambda manifest: manifest["status"]["startTime"])
@@ -94,12 +93,14 @@ class Trial:
         return oracle.World(
             self.nodes,
             self.queues,
-            {self.pods[n]: self.place_of(self.plan.ledger.bookings[n]) for n in names},
+            {self.pods[n]: self.place_of(self.plan.view.allocations[n]) for n in names},
         )
 
-    def place_of(self, booking):
-        cards = builders.gpus(booking.node, *[1] * self.nodes[booking.node])
-        return booking.node, tuple(card["index"] for card in cards if card["uuid"] in booking.loads)
+    def place_of(self, allocation):
+        cards = builders.gpus(allocation.node, *[1] * self.nodes[allocation.node])
+        return allocation.node, tuple(
+            card["index"] for card in cards if card["uuid"] in allocation.loads
+        )
 
     def requests(self):
         """What the waiting pods may ask for together, by the rules."""
@@ -116,11 +117,3 @@ class Trial:
                 yield from ([pod] for pod in pods)
             elif missing <= len(pods):
                 yield pods[:missing]
-
-    def restarted(self, order=list):
-        """A new planner, with only what the cluster stores of the pods."""
-        plan = self.empty_plan(order)
-        for name in order(self.plan.manifests):
-            plan.observe(copy.deepcopy(self.plan.manifests[name]))
-        plan.terminating, plan.clock = list(self.plan.terminating), itertools.count(10**6)
-        return plan

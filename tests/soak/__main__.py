@@ -16,7 +16,7 @@ from pathlib import Path
 import uvloop
 
 from tests.soak.run import Soak
-from vgpu_api import tasks
+from vgpu_api.process import tasks
 
 
 async def passes(soak):
@@ -31,6 +31,9 @@ for flag, default in {"seed": 1, "pods": 20_000, "faults": 300, "nodes": 10}.ite
     parser.add_argument(f"--{flag}", type=int, default=default, help="default: %(default)s")
 parser.add_argument(
     "--settle-s", type=int, default=180, help="how long order may take to return after the faults"
+)
+parser.add_argument(
+    "--lag-s", type=float, default=2, help="how long an operator may take to act on a change"
 )
 options = parser.parse_args()
 if options.nodes < 3 or options.pods < 1:

@@ -3,7 +3,8 @@
 import collections
 import statistics
 
-from tests.soak.records import excess, load_of, mib_of
+from tests.soak import neighbours
+from tests.soak.records import CPUS, excess, load_of, mib_of
 
 MIB = 2**20
 MOST_NEW_TASKS = 3  # A scrape, or a sweep that happens to be under way.
@@ -22,7 +23,8 @@ def misbooked(auditor, samples):
     reported = {
         (name, labels.get("gpu") or labels.get("queue")): value for name, labels, value in samples
     }
-    due = {("vgpu_holds", None): 0}
+    fenced = {auditor.rules.path(fence.owner.queue)[-1] for fence in auditor.fences}
+    due = {("vgpu_holds", None): 0, ("vgpu_fences", None): len(fenced)}
     for uuid in auditor.rules.gpus:
         due["vgpu_gpu_booked_memory_bytes", uuid] = auditor.booked[uuid, "mib"] * MIB
         due["vgpu_gpu_booked_cores", uuid] = auditor.booked[uuid, "cores"]
@@ -59,24 +61,42 @@ def new_memory(name, samples):
 
 
 def _requests(auditor):
-    yield from ([pod] for pod in auditor.pods.values() if pod.waits and not pod.gang)
+    def ungated(pods):
+        return [pod for pod in pods.values() if pod.waits and not pod.gated]
+
+    yield from ([pod] for pod in ungated(auditor.pods) if not pod.gang)
     for gang in auditor.gangs.values():
-        waiting, needed = [pod for pod in gang.pods.values() if pod.waits], max(1, gang.missing)
+        waiting, needed = sorted(ungated(gang.pods), key=lambda p: p.name), max(1, gang.missing)
         if len(waiting) >= needed:
-            yield waiting[:needed]  # A gang's pods are all alike.
+            yield waiting[:needed]
 
 
 def _fits(auditor, pods):
     rules, added = auditor.rules, []
-    nodes = sorted({gpu.node for gpu in rules.gpus.values()})
+    bound = [(pod, pod.node) for pod in auditor.pods.values() if pod.holds]
+    around = neighbours.Surroundings(bound, bound, set(rules.zones))
+    fences = [each for each in auditor.fences if not _may_pass(pods[0], each.owner)]
+    kept = [(fence.owner, fence.node) for fence in fences]
     for pod in pods:
-        taken = sum(added, auditor.booked)
-        options = (_load_on(rules, taken, pod, node) for node in nodes)
-        allowed = (load for load in options if load and _is_allowed(auditor, pod, [*added, load]))
-        if (load := next(allowed, None)) is None:
+        taken = sum(added + [fence.load for fence in fences], auditor.booked)
+        for node in rules.zones:
+            cpus = sum(other.cpus for other, at in bound + kept if at == node)
+            has_cpus = not pod.cpus or cpus + pod.cpus <= CPUS
+            load = has_cpus and _load_on(rules, taken, pod, node)
+            is_welcome = load and not any(neighbours.unmet(rules, pod, node, around))
+            if is_welcome and _is_allowed(auditor, pod, [*added, load]):
+                added.append(load)
+                bound.append((pod, node))
+                break
+        else:
             return False
-        added.append(load)
     return True
+
+
+def _may_pass(pod, owner):
+    """Where a pod of the owner's kind would fit behind a fence, so would the owner."""
+    is_own = pod is owner or (pod.gang and pod.gang == owner.gang)
+    return is_own or (pod.queue == owner.queue and pod.priority > owner.priority)
 
 
 def _load_on(rules, taken, pod, node):

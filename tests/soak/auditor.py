@@ -6,17 +6,19 @@ No fault excuses anything here: a Binding of a deposed leader counts like any ot
 import collections
 import re
 
-from tests.soak.records import Pod, excess, mib_of
-
-# The agent stopped these in time, but a pod has failed that should have run.
-_NEAR_MISSES = ("would overcommit", "will not guess", "went to", "gets no slice: annotation")
+from tests.soak.failures import Failures
+from tests.soak.neighbours import Neighbours
+from tests.soak.nodes import NodeHistory
+from tests.soak.records import AGENTS, CPUS, Fence, Pod, excess, mib_of
 
 
 class Gang:
+    """The pods of one gang, and whether they have run together."""
+
     def __init__(self):
         self.pods = {}
         self.ran = False
-        """It was whole, and has since lost no pod that it needed to an eviction."""
+        """All of it was admitted, and no eviction has since taken a pod that it needed."""
         self._mishaps = 0
 
     @property
@@ -28,58 +30,102 @@ class Gang:
         return max((pod.gang_min for pod in self.pods.values()), default=0) - self.size
 
     @property
-    def has_started(self):
+    def is_bound(self):
         return any(pod.stays for pod in self.pods.values())
 
     @property
     def is_partial(self):
-        return self.has_started and not self.ran
+        return self.is_bound and not self.ran
 
     def review(self, *, evicted, lost):
         """A pod that was surplus when its eviction began may be needed by the time that lands."""
         self._mishaps += lost
-        if self.missing <= 0:
+        arriving = sum(pod.stays and not pod.admitted for pod in self.pods.values())
+        if self.missing + arriving <= 0:
             self.ran = True
-        elif (evicted and self.missing > self._mishaps) or not self.has_started:
+        elif (evicted and self.missing > self._mishaps) or not self.is_bound:
             self.ran = False
 
 
 class Auditor:
-    def __init__(self, rules):
+    """Takes in what the API server, the links and the kubelets saw, and notes each violation."""
+
+    def __init__(self, rules, lag_s):
+        """`lag_s` is how long an operator may take to act on what its watches bring."""
         self.rules = rules
+        self.lag_s = lag_s
         self.violations = []
         self.tally = collections.Counter()
-        self.failures = collections.Counter()
+        self.failures = Failures(self)
+        self.features = collections.Counter()
         self.pods = {}
+        self.nodes = collections.defaultdict(NodeHistory)
+        self.sent = collections.defaultdict(list)
+        """By UID, the Bindings that the operators sent, whatever became of them."""
+        self.neighbours = Neighbours(self)
         self.gangs = collections.defaultdict(Gang)
         self.booked = collections.Counter()
+        self._cpus = collections.Counter()
         self.queues = collections.Counter()
         self.namespaces = collections.Counter()
         self._as_bound = {}
+        self._landed = {}
         self._admissions = collections.deque()
         self._granted = {}
 
-    def see(self, kind, body):
-        """Takes one event of a watch on all pods."""
+    @property
+    def fences(self):
+        return [
+            Fence(pod, name, pod.load(slices))
+            for name, node in self.nodes.items()
+            for uid, slices in node.fences.items()
+            if (pod := self.pods.get(uid))
+        ]
+
+    def see_binding(self, sent):
+        self.sent[sent.uid].append(sent)
+
+    def see_node(self, kind, body):
+        self.nodes[body["metadata"]["name"]].see_node(kind, body)
+
+    def see_vgpunode(self, kind, body):
+        node = self.nodes[body["metadata"]["name"]]
+        fenced, replaced = node.fences.keys(), node.replaced
+        node.see_vgpunode(kind, body)
+        self.features["fences"] += len(node.fences.keys() - fenced)
+        self.features["fences for a replacement"] += len(node.replaced - replaced)
+
+    def see_event(self, kind, body):
+        if kind == "ADDED" and (rule := re.search(r", by (\S+):", body["message"])):
+            self.features[f"evictions by {rule[1]}"] += 1
+
+    def see_pod(self, kind, body):
         pod = Pod(body)
+        if pod.namespace == AGENTS:
+            self.nodes[pod.node].see_agent(kind, body)
+            return
         before = self.pods.pop(pod.uid, None)
         if before:
             self._count(before, -1)
+            self._note_changes(before, pod, gone=kind == "DELETED")
         if kind != "DELETED":
             self.pods[pod.uid] = pod
             self._count(pod, 1)
-        if pod.node and pod.uid not in self._as_bound:
+        if pod.is_foreign:
+            self.features["pods of another scheduler"] += before is None
+        elif pod.node and pod.uid not in self._as_bound:
             self._as_bound[pod.uid] = pod
             self._judge_binding(pod)
         elif pod.node and pod.slices != self._as_bound[pod.uid].slices:
-            self._flag("wrong slice", f"the slices of {pod.name} have changed")
+            self.flag("wrong slice", f"the slices of {pod.name} have changed")
         if pod.phase == "Failed" and before and before.phase != "Failed":
             self.tally["failed at admission"] += 1
-            self.failures[re.sub(r"\S*\d\S*", "N", pod.message)] += 1
-            if any(words in pod.message for words in _NEAR_MISSES):
-                self._flag("refused", f"{pod.name}: {pod.message}")
+            self._judge_admissions()
+            self.failures.judge(pod, self._landed[pod.uid], had_run=pod.uid in self._granted)
         left = bool(before and before.stays) and (kind == "DELETED" or not pod.stays)
         self.tally["evicted"] += left and pod.evicted
+        if left and pod.evicted and pod.is_foreign:
+            self.features["evictions of another scheduler's pods"] += 1
         if pod.gang:
             self._follow_gang(pod, gone=kind == "DELETED", left=left)
         self._judge_admissions()
@@ -96,33 +142,56 @@ class Auditor:
         for pod in self.pods.values():
             if pod.holds and (pod.terminating or pod.phase == "Pending"):
                 yield f"stuck: {pod.name} neither runs on {pod.node} nor leaves"
+        for pod in self.neighbours.doubted:
+            yield f"in doubt: the neighbours of {pod.name}"
+        for name, node in self.nodes.items():
+            for uid in [*node.fences, *node.replaced]:
+                if uid not in self.pods or not self.pods[uid].waits:
+                    yield f"stuck: {name} has a fence for {uid}, which does not wait"
         for admission in self._admissions:
             yield f"wrong slice: {admission.node} admitted {admission.uid}, which was never bound"
+
+    def flag(self, rule, what):
+        self.violations.append(f"{rule}: {what}")
+
+    def _note_changes(self, before, pod, *, gone):
+        self.features["holds"] += bool(pod.nominated and not before.nominated and not pod.node)
+        self.features["gates lifted"] += before.gated and not pod.gated
+        if (before.holds and (gone or not pod.holds)) or (gone and not pod.node):
+            self.neighbours.left(before)
 
     def _count(self, pod, sign):
         load = pod.load(pod.slices) if pod.holds else {}
         self.booked.update({key: sign * amount for key, amount in load.items()})
+        if pod.holds and not pod.is_foreign:  # The other scheduler's pods do not look for room.
+            self._cpus[pod.node] += sign * pod.cpus
         self.namespaces[pod.namespace] += sign * mib_of(load)
         for queue in self.rules.path(pod.queue) if pod.stays else ():
             self.queues[queue] += sign * self.rules.charge(load)
 
     def _judge_binding(self, pod):
         self.tally["bound"] += 1
+        tries = [sent for sent in self.sent[pod.uid] if sent.node == pod.node]
+        self._landed[pod.uid] = tries[-1]
+        self.neighbours.judge(pod, tries[0])
+        self.features["binds of a gang's replacement"] += pod.name.endswith("-again")
         gpus = self.rules.gpus
         for name, ask in pod.asks.items():
             held = pod.slices.get(name, [])
             here = {each.gpu for each in held if gpus[each.gpu].node == pod.node}
             due = [ask.slice_on(uuid, gpus[uuid]) for uuid in here]
             if len(here) != ask.count or sorted(held) != sorted(due):
-                self._flag("wrong slice", f"{pod.name}/{name} asked for {ask}, and has {held}")
+                self.flag("wrong slice", f"{pod.name}/{name} asked for {ask}, and has {held}")
         self._judge_gpus("overbooked", pod, self.booked)
+        if self._cpus[pod.node] > CPUS:
+            self.flag("overbooked", f"with {pod.name}, {pod.node} has too few CPUs")
         for queue in self.rules.path(pod.queue):
             used, limit = self.queues[queue], self.rules.queues[queue].limit
             if limit is not None and used > limit:
-                self._flag("over limit", f"{pod.name} takes queue {queue} to {used} of {limit}")
+                self.flag("over limit", f"{pod.name} takes queue {queue} to {used} of {limit}")
         used, quota = self.namespaces[pod.namespace], self.rules.quotas_mib.get(pod.namespace)
         if quota is not None and used > quota:
-            self._flag("over quota", f"{pod.name} takes {pod.namespace} to {used} MiB of {quota}")
+            self.flag("over quota", f"{pod.name} takes {pod.namespace} to {used} MiB of {quota}")
 
     def _judge_admissions(self):
         """A kubelet can hear of a Binding before we do."""
@@ -135,7 +204,7 @@ class Auditor:
                 for env in admission.environments.values()
             )
             if (admission.node, given) != (pod.node, pod.slices) or not visible:
-                self._flag("wrong slice", f"{pod.name} has {pod.slices}, but got {given}")
+                self.flag("wrong slice", f"{pod.name} has {pod.slices}, but got {given}")
             self._granted[pod.uid] = pod.load(given)
             running = (self._granted[uid] for uid in {pod.uid, *admission.beside})
             self._judge_gpus("overgranted", pod, sum(running, collections.Counter()))
@@ -143,7 +212,7 @@ class Auditor:
     def _judge_gpus(self, rule, pod, load):
         for uuid, gpu in self.rules.gpus.items():
             if gpu.node == pod.node and (problem := excess(load, uuid, gpu)):
-                self._flag(rule, f"with {pod.name} on {gpu.node}, {uuid} has {problem}")
+                self.flag(rule, f"with {pod.name} on {gpu.node}, {uuid} has {problem}")
 
     def _follow_gang(self, pod, *, gone, left):
         gang = self.gangs[pod.gang]
@@ -153,6 +222,3 @@ class Auditor:
         gang.review(evicted=left and pod.evicted, lost=left and not pod.evicted)
         if not gang.pods:
             del self.gangs[pod.gang]
-
-    def _flag(self, rule, what):
-        self.violations.append(f"{rule}: {what}")

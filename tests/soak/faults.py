@@ -2,22 +2,29 @@
 
 import asyncio
 import collections
+import contextlib
 import itertools
+import math
 import random
 import signal
+import time
 
+from tests.soak.nodes import REBOOTED, STOPPED
 from tests.soak.rig import PATIENCE_S
-from tests.soak.workload import unless_gone
+from tests.soak.workload import create_queue, unless_gone
 from tests.support.cluster import eventually
-from vgpu_api import paths, tasks
-from vgpu_cli.local.kubelet import node_manifest
+from vgpu_api.client import paths
+from vgpu_api.process import tasks
 
 _HOUR_S = 3600
 _SPREAD_S = 5
 _DEPOSALS = "leader killed", "leader frozen"
+_KUBELET_DOWN = "a kubelet's restart"
 
 
 class Faults:
+    """Strikes a running cluster, and counts what it has done."""
+
     def __init__(self, rig, seed):
         self.done = collections.Counter()
         self._rig = rig
@@ -31,11 +38,14 @@ class Faults:
             self._cut_watches: 16,
             self._lose_replies: 16,
             self._return_429s: 14,
-            self._restart_agent: 10,
-            self._restart_kubelet: 12,
+            self._restart_agent: 8,
+            self._kill_agent: 7,
+            self._reboot: 5,
+            self._restart_kubelet: 9,
             self._fire_xid: 11,
-            self._recreate_node: 9,
+            self._recreate_node: 7,
             self._skew_clock: 4,
+            self._lose_queue: 6,
         }
 
     async def inject(self, count, progress):
@@ -79,10 +89,12 @@ class Faults:
         return _DEPOSALS[spared]
 
     async def _restart_api_server(self, dice):
-        plane = self._rig.plane
+        plane, failures = self._rig.plane, self._rig.auditor.failures
         async with self._locks["api server"]:
+            failures.api_down_until = math.inf
             await plane.processes.stop("kube-apiserver", kill=True)
             await plane.start_api_server()
+            failures.api_down_until = time.monotonic()
         return "API server restarted"
 
     async def _cut_watches(self, dice):
@@ -109,27 +121,65 @@ class Faults:
             await _until(lambda: sum(link.turned_away for link in links) > before)
         return "429s"
 
+    async def _lose_queue(self, dice):
+        """As under `kubectl replace --force`. Some stay away for longer than their pods' cover."""
+        rig, name = self._rig, dice.choice(["org", "research", "serving", "batch"])
+
+        async def is_missed():
+            return await (await rig.leader()).metric("vgpu_queue_used_gpus", queue=name) is None
+
+        # A leader that had never seen the queue could not count its pods against its parent.
+        async with self._locks["leader"]:
+            await rig.kube.request("DELETE", f"{paths.VGPUQUEUES}/{name}")
+            await _until(is_missed)
+            await asyncio.sleep(dice.choice([0, 0, 1, 4]))
+            await create_queue(rig.kube, name, rig.queues[name])
+        return "queue missing"
+
     async def _restart_agent(self, dice):
         node = dice.choice(self._rig.nodes[2:])
-        async with node.lock:
-            await node.agent.stop(kill=dice.random() < 0.7)
+        async with node.lock, self._outage(node, STOPPED):
+            await node.stop_agent()
             await node.agent.start()
         return "agent restarted"
+
+    async def _kill_agent(self, dice):
+        """One that has crashed before is restarted only after a back-off."""
+        node = dice.choice(self._rig.nodes[2:])
+        async with node.lock, self._outage(node, "an agent's crash"):
+            await node.agent.stop(kill=True)
+            await asyncio.sleep(dice.choice([0, 0, 10]))
+            await node.agent.start()
+        return "agent killed"
+
+    async def _reboot(self, dice):
+        """The kubelet comes back first, and admits the node's pods before the agent can run."""
+        node = dice.choice(self._rig.nodes[2:])
+        async with node.lock, self._outage(node, REBOOTED):
+            await node.stop_kubelet()
+            await node.agent.stop(kill=True)
+            await asyncio.sleep(dice.uniform(0, 2))
+            node.boot()
+            node.start_kubelet()
+            await _until(lambda: node.kubelet.has_admitted_the_agent)
+            await asyncio.sleep(dice.uniform(0, 4))
+            await node.agent.start()
+        return "node rebooted"
 
     async def _skew_clock(self, dice):
         """The clock stays wrong for the rest of the run."""
         node, seconds = dice.choice(self._rig.nodes[2:]), next(self._skews)
-        async with node.lock:
-            await node.agent.stop()
+        async with node.lock, self._outage(node, STOPPED):
+            await node.stop_agent()
             await node.start_skewed_agent(seconds)
             assert abs(node.skew_s - seconds) < PATIENCE_S, node.skew_s
         return "clock an hour out"
 
     async def _restart_kubelet(self, dice):
         node = dice.choice(self._rig.nodes)
-        async with node.lock:
+        async with node.lock, self._outage(node, _KUBELET_DOWN):
             await node.stop_kubelet()
-            await asyncio.sleep(dice.uniform(0, 2))
+            await asyncio.sleep(dice.uniform(0, 4))
             node.start_kubelet()
         return "kubelet restarted"
 
@@ -163,10 +213,19 @@ class Faults:
                 with unless_gone():
                     await rig.kube.request("DELETE", path, {"gracePeriodSeconds": 0})
             await asyncio.sleep(dice.uniform(0, 2))
-            await node.stop_kubelet()
-            await rig.kube.post(paths.NODES, node_manifest(node.name))
-            node.start_kubelet()
+            async with self._outage(node, _KUBELET_DOWN):
+                await node.stop_kubelet()
+                await rig.kube.post(paths.NODES, node.manifest)
+                node.start_kubelet()
         return "node recreated"
+
+    @contextlib.asynccontextmanager
+    async def _outage(self, node, cause):
+        """Tells the auditor. It ends once the kubelet has the agent's devices again."""
+        outage = self._rig.auditor.nodes[node.name].outage_begins(cause)
+        yield
+        await _until(lambda: any(node.kubelet.devices.devices.values()))
+        outage.became_evident()
 
 
 async def _until(check):

@@ -2,19 +2,31 @@
 
 import asyncio
 import contextlib
+import math
 import random
+import time
 
 from aiohttp import web
 
+from tests.soak.records import Sent
 from tests.support.proxy import Proxy, hang_up, is_binding
+from vgpu_api.client import paths
+
+_PLANNED_FROM = paths.PODS, paths.NODES, paths.VGPUNODES
 
 
 class Link(Proxy):
-    def __init__(self, plane, folder, seed):
+    """Breaks requests when it is told to, and shows the auditor each Binding as it is sent."""
+
+    def __init__(self, plane, folder, seed, auditor):
         super().__init__(plane, folder)
         self.interfere = self._interfere
         self.turned_away = self.replies_lost = 0
         self.late_answers = []
+        self._auditor = auditor
+        self._open_since = {}
+        self._last_heard = {}
+        """By watch, what `_heard_until` was when it last ended."""
         self._random = random.Random(seed)
         self._busy = self._lossy = 0
         self._stall = None
@@ -40,7 +52,29 @@ class Link(Proxy):
         self._stall = None
         over.set()
 
+    def _heard_until(self, watch):
+        """A change counts as heard once a watch on it has been open for the auditor's lag."""
+        until = time.monotonic() - self._auditor.lag_s
+        return until if self._open_since.get(watch, math.inf) <= until else self._last_heard[watch]
+
+    async def _stream(self, request, upstream):
+        if upstream.status != 200 or request.path not in _PLANNED_FROM:
+            return await super()._stream(request, upstream)
+        watch = request.path, request.query.get("fieldSelector")
+        self._last_heard.setdefault(watch, -math.inf)
+        self._open_since[watch] = since = time.monotonic()
+        try:
+            return await super()._stream(request, upstream)
+        finally:
+            if self._open_since.get(watch) == since:  # Its successor may be open already.
+                self._last_heard[watch] = self._heard_until(watch)
+                del self._open_since[watch]
+
     async def _interfere(self, request, forward):
+        if is_binding(request):
+            body, heard_until = await request.json(), min(map(self._heard_until, self._last_heard))
+            uid, node = body["metadata"]["uid"], body["target"]["name"]
+            self._auditor.see_binding(Sent(uid, node, time.monotonic(), heard_until))
         if self._busy and self._random.random() < 0.5:
             self.turned_away += 1
             status = {"kind": "Status", "code": 429, "message": "too many requests"}

@@ -5,21 +5,29 @@ import contextlib
 import datetime
 import json
 import re
+import subprocess
 import sys
 import time
 
 import yaml
 
-from tests.soak.records import Admission
+from tests.soak.kubelet import ReportingKubelet
+from tests.soak.records import ZONE, Admission
 from tests.support.cluster import Program
 from vgpu_agent.state import write_atomically
-from vgpu_cli.local.kubelet import Kubelet
+from vgpu_cli.local.kubelet import node_manifest
+
+_GRACE_S = 30
 
 
 class Node:
-    def __init__(self, name, models, *, kube, processes, link, on_admission):
+    """One machine, which the faults stop and start in parts."""
+
+    def __init__(self, name, zone, models, *, kube, processes, link, on_admission):
         self.name = name
         self.models = models
+        self.manifest = node_manifest(name)
+        self.manifest["metadata"]["labels"][ZONE] = zone
         self.lock = asyncio.Lock()
         self.folder = processes.folder / name
         self.folder.mkdir()
@@ -35,8 +43,37 @@ class Node:
         ]
         self.agent = Program(processes, f"agent-{name}", flags, link.kubeconfig)
         self._on_admission = on_admission
-        self._kubelet = Kubelet(kube, name, self.folder, self._record)
-        self._running = None
+        self.is_prompt = True
+        """Whether its kubelet reports the Node at once, which saves time outside the churn."""
+        self._kube, self._processes = kube, processes
+        self._running = self._ready_agent = self._stopping_agent = None
+        self.boot()
+
+    def boot(self):
+        self.kubelet = ReportingKubelet(self._kube, self, self._record)
+
+    @property
+    def agent_process(self):
+        """It is None while no agent runs."""
+        process = self._processes.running.get(self.agent.name, self._stopping_agent)
+        return process if process and process.poll() is None else None
+
+    async def agent_is_ready(self):
+        """A container stays ready until it exits, since no fault outlasts the probe's patience."""
+        process = self.agent_process
+        if process is not self._ready_agent and await self.agent.probe("readyz"):
+            self._ready_agent = process
+        return process is not None and process is self._ready_agent
+
+    async def stop_agent(self):
+        """As a kubelet does, it kills an agent that outlasts its grace period."""
+        self._stopping_agent = process = self._processes.running.pop(self.agent.name)
+        process.terminate()
+        try:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                await asyncio.to_thread(process.wait, _GRACE_S)
+        finally:
+            process.kill()
 
     def simulate(self, index=None, **state):
         gpus = [{"model": m} | (state if at == index else {}) for at, m in enumerate(self.models)]
@@ -60,7 +97,7 @@ class Node:
         )
 
     def start_kubelet(self):
-        self._running = asyncio.create_task(self._kubelet.run())
+        self._running = asyncio.create_task(self.kubelet.run())
 
     async def stop_kubelet(self):
         """Raises what it died of, if it did."""
@@ -71,5 +108,8 @@ class Node:
 
     def _record(self, admitted):
         environments = {name: dict(each.envs) for name, each in admitted.responses.items()}
-        uid, beside = admitted.pod.metadata.uid, tuple(self._kubelet.devices.pods)
-        self._on_admission(Admission(self.name, uid, environments, beside))
+        beside = tuple(uid for uid, each in self.kubelet.devices.pods.items() if each.slots)
+        if admitted.slots:
+            self._on_admission(
+                Admission(self.name, admitted.pod.metadata.uid, environments, beside)
+            )

@@ -7,22 +7,36 @@ import collections
 import json
 from typing import NamedTuple
 
+HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+CPUS = 64  # Of each node.
+AGENTS = "vgpu-system"  # The namespace of their pods.
+
 
 class Gpu(NamedTuple):
+    """Where a GPU is, and how much it has."""
+
     node: str
     mib: int
     slots: int
 
 
 class Queue(NamedTuple):
+    """A queue's place in the tree, and its limit."""
+
     parent: str = ""
     limit: int | None = None  # In thousandths of a GPU.
 
 
 class Rules(NamedTuple):
+    """What the cluster has, and what its tenants may use."""
+
     gpus: dict[str, Gpu]
+    zones: dict[str, str]  # By node.
     queues: dict[str, Queue]
     quotas_mib: dict[str, int]
+
+    def domain(self, node, key):
+        return {HOSTNAME: node, ZONE: self.zones[node]}[key]
 
     def path(self, queue):
         return [queue, *self.path(self.queues[queue].parent)] if queue else []
@@ -36,6 +50,8 @@ class Rules(NamedTuple):
 
 
 class Ask(NamedTuple):
+    """What one container asks of each of its GPUs."""
+
     count: int
     mib: int
     percent: int
@@ -46,9 +62,31 @@ class Ask(NamedTuple):
 
 
 class Slice(NamedTuple):
+    """What one container has of one GPU."""
+
     gpu: str
     mib: int
     cores: int
+
+
+class Term(NamedTuple):
+    """The pods that a rule is about, and the label of nodes by which it groups them."""
+
+    namespace: str
+    labels: dict[str, str]
+    key: str
+
+    def selects(self, pod):
+        return pod.namespace == self.namespace and self.labels.items() <= pod.labels.items()
+
+
+class Sent(NamedTuple):
+    """A Binding as it left an operator."""
+
+    uid: str
+    node: str
+    at: float
+    heard_until: float  # The operator has had time to hear of all that happened before this.
 
 
 class Admission(NamedTuple):
@@ -72,27 +110,43 @@ class Admission(NamedTuple):
 
 
 class Pod:
+    """One version of a pod."""
+
     def __init__(self, body):
         metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
         labels, annotations = metadata.get("labels", {}), metadata.get("annotations", {})
         self.uid, self.name = metadata["uid"], metadata["name"]
         self.namespace = metadata["namespace"]
+        self.labels = labels
+        self.is_foreign = spec["schedulerName"] != "vgpu"
+        self.cpus = sum(int(_limits_of(each).get("cpu", 0)) for each in spec["containers"])
+        self.priority = spec.get("priority", 0)
+        self.gated = bool(spec.get("schedulingGates"))
+        self.finalizers = metadata.get("finalizers", [])
+        self.nominated = status.get("nominatedNodeName")
+        self.affinity = self._required(spec, "podAffinity")
+        self.anti_affinity = self._required(spec, "podAntiAffinity")
+        constraints = spec.get("topologySpreadConstraints", ())
+        self.spreads = [(self._term(each), each["maxSkew"]) for each in constraints]
         self.queue = labels.get("vgpu.io/queue", "default")
         self.gang = labels.get("vgpu.io/gang")
         self.gang_min = int(annotations.get("vgpu.io/gang-min", 0))
         self.node = spec.get("nodeName")
         self.phase = status.get("phase", "Pending")
+        self.admitted = "startTime" in status
         self.message = status.get("message", "")
         self.terminating = "deletionTimestamp" in metadata
         self.evicted = any(c["type"] == "DisruptionTarget" for c in status.get("conditions", ()))
         early = spec.get("initContainers", [])
         self.asks = {c["name"]: ask for c in early + spec["containers"] if (ask := _ask_of(c))}
         self._phases = _phases_of(early, spec["containers"])
-        written = json.loads(annotations.get("vgpu.io/slices", "{}")).get("containers", {})
-        self.slices = {
-            name: [Slice(each["gpu"], each["memoryMiB"], each.get("cores", 0)) for each in held]
-            for name, held in written.items()
-        }
+        self.slices = slices_in(json.loads(annotations.get("vgpu.io/slices", "{}")))
+
+    @property
+    def rules(self):
+        """The names of its rules about other pods."""
+        kinds = {"affinity": self.affinity, "anti-affinity": self.anti_affinity}
+        return [name for name, terms in (kinds | {"spread": self.spreads}).items() if terms]
 
     @property
     def holds(self):
@@ -112,6 +166,30 @@ class Pod:
         for phase in self._phases:
             peak |= load_of(each for name in phase for each in slices.get(name, ()))
         return peak
+
+    def _required(self, spec, kind):
+        rules = spec.get("affinity", {}).get(kind, {})
+        return list(
+            map(self._term, rules.get("requiredDuringSchedulingIgnoredDuringExecution", ()))
+        )
+
+    def _term(self, body):
+        return Term(self.namespace, body["labelSelector"]["matchLabels"], body["topologyKey"])
+
+
+class Fence(NamedTuple):
+    """The load that is kept on one node for a pod that waits."""
+
+    owner: Pod
+    node: str
+    load: collections.Counter
+
+
+def slices_in(record):
+    return {
+        name: [Slice(each["gpu"], each["memoryMiB"], each.get("cores", 0)) for each in held]
+        for name, held in record.get("containers", {}).items()
+    }
 
 
 def load_of(slices):
@@ -134,8 +212,12 @@ def excess(load, uuid, gpu):
     return "a whole GPU is shared" if load[uuid, "exclusive"] and load[uuid, "slots"] > 1 else ""
 
 
+def _limits_of(container):
+    return container.get("resources", {}).get("limits", {})
+
+
 def _ask_of(container):
-    limits = container.get("resources", {}).get("limits", {})
+    limits = _limits_of(container)
     if "vgpu.io/gpu" not in limits:
         return None
     memory = limits.get("vgpu.io/memory", "0Mi")

@@ -3,18 +3,21 @@
 import asyncio
 import contextlib
 import json
+import signal
+import sys
 
 from tests.soak import workload
 from tests.soak.auditor import Auditor
+from tests.soak.kubelet import agent_pod
 from tests.soak.link import Link
 from tests.soak.node import Node
-from tests.soak.records import Gpu
+from tests.soak.records import AGENTS, Gpu
 from tests.support.chart import REPO
 from tests.support.cluster import Program, eventually
-from vgpu_api import paths
-from vgpu_api.kube import Kube
+from vgpu_api.client import paths
+from vgpu_api.client.kube import Kube
+from vgpu_api.process import tasks
 from vgpu_cli.local.control_plane import ControlPlane
-from vgpu_cli.local.kubelet import node_manifest
 from vgpu_cli.local.processes import Processes
 
 PATIENCE_S = 180
@@ -25,12 +28,12 @@ _MACHINES = (["T4"] * 3, ["A100-80GB"] * 2, ["A100-40GB", "L40S"])
 class Rig:
     """The first operator and the first two agents are never restarted, so that leaks add up."""
 
-    def __init__(self, folder, seed, nodes):
+    def __init__(self, folder, seed, nodes, lag_s):
         (folder / "plane").mkdir()
         self.plane = ControlPlane(folder / "plane")
         self.processes = Processes(folder)
-        self._queues = workload.queues(nodes)
-        self.auditor = Auditor(workload.rules(self._queues))
+        self.queues = workload.queues(nodes)
+        self.auditor = Auditor(workload.rules(self.queues), lag_s)
         self.on_pod = lambda name: None
         self._seed = seed
         self._count = nodes
@@ -44,11 +47,13 @@ class Rig:
             # A restart of an API server loses its history. This one stays up and reads etcd's.
             witness = await self.plane.add_api_server("witness", "--watch-cache=false")
             self.kube = await stack.enter_async_context(Kube.connect(witness))
-            self.links = [Link(self.plane, self.processes.folder, self._seed) for _ in range(3)]
+            self.links = [
+                Link(self.plane, self.processes.folder, self._seed, self.auditor) for _ in range(3)
+            ]
             for link in self.links:
                 await stack.enter_async_context(link.running())
             stack.callback(self.processes.kill_all)
-            await workload.prepare(self.kube, self._queues)
+            await workload.prepare(self.kube, self.queues)
             await self._start_nodes(stack)
             await self._start_operators()
             yield self
@@ -82,28 +87,54 @@ class Rig:
                 offered["allocatable"].get(f"vgpu.io/{name}", "0") != "0"
                 for name in ("gpu", "memory", "cores")
             )
+            ready &= not self.auditor.nodes[node.name].looks_closed
             if healthy != len(node.models) or not ready or not await node.agent.probe("readyz"):
                 found.append(f"out of service: {node.name}, with {healthy} healthy GPUs")
         return found
 
-    async def follow_pods(self):
+    def begin_churn(self):
+        for node in self.nodes:
+            node.is_prompt = False
+
+    def end_churn(self):
+        for node in self.nodes:
+            node.is_prompt = True
+        for operator in self.operators:
+            operator.process.send_signal(signal.SIGUSR1)
+
+    async def audit(self):
+        auditor = self.auditor
+
+        def see_pod(kind, body):
+            auditor.see_pod(kind, body)
+            self.on_pod(body["metadata"]["name"])
+
+        await tasks.race(
+            self._follow(paths.PODS, see_pod),
+            self._follow(paths.NODES, auditor.see_node),
+            self._follow(paths.VGPUNODES, auditor.see_vgpunode),
+            self._follow("/api/v1/events", auditor.see_event, fieldSelector="reason=Preempted"),
+        )
+
+    async def _follow(self, path, see, **params):
         """Never lists again: a gap in the history ends the run."""
-        version = (await self.kube.get(paths.PODS, dict))["metadata"]["resourceVersion"]
+        listed = await self.kube.get(path, dict, params)
+        for body in listed["items"]:
+            see("ADDED", body)
+        params |= {"watch": "true", "resourceVersion": listed["metadata"]["resourceVersion"]}
         while True:
-            params = {"watch": "true", "resourceVersion": version}
-            async for line in self.kube.lines(paths.PODS, params, silence_s=3600):
+            async for line in self.kube.lines(path, params, silence_s=3600):
                 event = json.loads(line)
                 assert event["type"] != "ERROR", event
-                metadata = event["object"]["metadata"]
-                version = metadata["resourceVersion"]
-                self.auditor.see(event["type"], event["object"])
-                self.on_pod(metadata["name"])
+                params["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
+                see(event["type"], event["object"])
 
     async def _start_nodes(self, stack):
         kube = await stack.enter_async_context(Kube.connect(self.plane.target))
         self.nodes = [
             Node(
                 f"n{at}",
+                self.auditor.rules.zones.setdefault(f"n{at}", f"z{at // 2 % 3}"),
                 _MACHINES[at % len(_MACHINES)],
                 kube=kube,
                 processes=self.processes,
@@ -112,8 +143,10 @@ class Rig:
             )
             for at in range(self._count)
         ]
+        await self.kube.post(paths.NAMESPACES, {"metadata": {"name": AGENTS}})
         for node in self.nodes:
-            await self.kube.post(paths.NODES, node_manifest(node.name))
+            await self.kube.post(paths.NODES, node.manifest)
+            await self.kube.post(paths.pods(AGENTS), agent_pod(node.name))
             node.start_kubelet()
             stack.push_async_callback(node.stop_kubelet)
         await asyncio.gather(*(node.agent.start() for node in self.nodes))
@@ -125,6 +158,9 @@ class Rig:
 
     async def _start_operators(self):
         self.operators = [
-            await Program(self.processes, f"operator-{at}", ["operator"], link.kubeconfig).start()
+            Program(self.processes, f"operator-{at}", ["operator"], link.kubeconfig)
             for at, link in enumerate(self.links[:2])
         ]
+        for operator in self.operators:
+            operator.launcher = sys.executable, "-m", "tests.soak.hurried"
+            await operator.start()

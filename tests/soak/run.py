@@ -9,7 +9,7 @@ from tests.soak import at_rest
 from tests.soak.faults import Faults
 from tests.soak.rig import Rig
 from tests.soak.workload import Workload
-from vgpu_api import tasks
+from vgpu_api.process import tasks
 
 _STEADY_S = 2
 _WARM_AFTER_PODS = 500  # Memory is judged only where the first quarter of the run has as many.
@@ -17,9 +17,10 @@ _REPORT_EVERY_S = 30
 
 
 class Soak:
-    def __init__(self, folder, *, seed, pods, faults, nodes=10, settle_s=180, say=print):
-        """`settle_s` must outlast the 60 s that the operator gives a partial gang."""
-        self.rig = Rig(folder, seed, nodes)
+    """Plays one run, and reports what occurred in it."""
+
+    def __init__(self, folder, *, seed, pods, faults, lag_s, nodes=10, settle_s=180, say=print):
+        self.rig = Rig(folder, seed, nodes, lag_s)
         self.faults = Faults(self.rig, seed)
         self.violations = self.rig.auditor.violations
         self._auditor = self.rig.auditor
@@ -33,7 +34,12 @@ class Soak:
         async with self.rig.running():
             self._workload = Workload(self.rig, self._seed)
             self._memory = {program: [] for program in self.rig.veterans}
-            await tasks.race(self.rig.follow_pods(), self._until_violation(), self._play())
+            await tasks.race(
+                self.rig.audit(),
+                self._workload.remove_finalizers(),
+                self._until_violation(),
+                self._play(),
+            )
         for log in sorted((self.rig.processes.folder / "logs").iterdir()):
             if "Traceback" in log.read_text():
                 self.violations.append(f"crash: {log.name} has a traceback")
@@ -42,14 +48,19 @@ class Soak:
     async def _until_violation(self):
         while not self.violations:
             await asyncio.sleep(0.5)
+            self._auditor.neighbours.resolve_doubts()
 
     async def _play(self):
         await self._settle("before the first pod", self._disorder)
         idle = await self._task_counts()
+        self.rig.begin_churn()
         await tasks.race(self._workload.churn(), self._inject(), self._measure())
+        self.rig.end_churn()
         await self._settle("after the last fault", self._disorder)
         await self._workload.overfill()
-        await self._settle("with the cluster overfull", self._disorder)
+        await self._workload.starve()
+        await self._settle("with the cluster overfull", self._disorder_or_no_fence)
+        await self._drain_a_fence()
         await self._workload.thin_out()
         await self._settle("with room freed", self._disorder)
         await self._workload.clear()
@@ -62,6 +73,15 @@ class Soak:
             self._say(f"  memory of {program.name}: {early:.1f} MiB early, {late:.1f} MiB late")
             if self._pods >= _WARM_AFTER_PODS * 4:
                 self.violations += at_rest.new_memory(program.name, samples)
+
+    async def _drain_a_fence(self):
+        """Pods with a guarantee can pass the fence and take its room, so that can take rounds."""
+        owner = self._workload.starved_fence.owner.uid
+        await self._workload.ungate()
+        await self._settle("with the gates lifted", self._disorder)
+        while (fence := self._workload.starved_fence) and fence.owner.uid == owner:
+            await self._workload.drain(fence)
+            await self._settle("with a fence drained", self._disorder)
 
     async def _inject(self):
         await self.faults.inject(self._fault_count, lambda: self._workload.submitted / self._pods)
@@ -102,6 +122,12 @@ class Soak:
             problems += at_rest.kept_grants(auditor, node.name, node.granted_uids)
         return problems
 
+    async def _disorder_or_no_fence(self):
+        problems = await self._disorder()
+        if not self._workload.starved_fence:
+            problems.append("left waiting: the starved pods have no fence")
+        return problems
+
     async def _task_counts(self):
         """A leader has more tasks than a standby, so the operators are compared by role."""
         leader = await self.rig.leader()
@@ -126,13 +152,20 @@ class Soak:
         self._say(self._progress())
         for name, count in sorted(self.faults.done.items()):
             self._say(f"  {count} x {name}")
+        for name, count in sorted(self._auditor.features.items()):
+            self._say(f"  {count} {name}")
         self._say(
             f"  {sum(link.replies_lost for link in links)} replies lost, "
             f"{sum(link.turned_away for link in links)} requests answered with 429, "
             f"{len(late)} Bindings of deposed leaders delivered late, {late.count(201)} landed"
         )
-        for message, count in self._auditor.failures.most_common():
-            self._say(f"  {count} x failed at admission: {message}")
+        failures = self._auditor.failures
+        self._say(
+            f"  {failures.unforeseeable.total()} pods failed at admission in an outage that the "
+            f"operator could not yet know of, and {failures.residents} had run until a reboot"
+        )
+        for cause, count in failures.unforeseeable.most_common():
+            self._say(f"    {count} in {cause}")
         for violation in self.violations[:10]:
             self._say(f"VIOLATION {violation}")
         self._say(f"Seed {self._seed}: {len(self.violations) or 'no'} violations")

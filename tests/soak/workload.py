@@ -7,25 +7,17 @@ import json
 import math
 import random
 import time
-from typing import NamedTuple
 
+from tests.soak import jobs
 from tests.soak.records import Queue, Rules
-from tests.support.builders import container, pod
-from vgpu_api import paths, tasks
-from vgpu_api.kube import KubeError
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
+from vgpu_api.process import tasks
 
 _QUOTAS_MIB = {"metered": 50_000}
-_LEAVES = ("research", "serving", "batch", "default", "default")
 _PRIORITIES = {"low": 1, "high": 10}
 _PODS_PER_GPU = 5
-
-
-class Job(NamedTuple):
-    name: str
-    pods: list[dict]
-    patience_s: float
-    runs_s: float
-    ending: str
+_LINGERS_S = 2, 8
 
 
 def queues(nodes):
@@ -36,20 +28,25 @@ def queues(nodes):
         "serving": {"parent": "org", "guaranteed": 400 * nodes, "weight": 2},
         "batch": {"guaranteed": 200 * nodes, "limit": 500 * nodes},
         "default": {},
+        "spare": {},  # Only `starve` uses it.
     }
 
 
 def rules(queues):
-    """The GPUs are filled in when the agents have found them."""
+    """The GPUs and the nodes are filled in when the agents have started."""
     tree = {name: Queue(spec.get("parent", ""), spec.get("limit")) for name, spec in queues.items()}
-    return Rules({}, tree, _QUOTAS_MIB)
+    return Rules({}, {}, tree, _QUOTAS_MIB)
+
+
+async def create_queue(kube, name, spec):
+    amounts = {key: f"{spec[key]}m" for key in spec.keys() & {"guaranteed", "limit"}}
+    body = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": name}}
+    await kube.post(paths.VGPUQUEUES, body | {"spec": spec | amounts})
 
 
 async def prepare(kube, queues):
     for name, spec in queues.items():
-        amounts = {key: f"{spec[key]}m" for key in spec.keys() & {"guaranteed", "limit"}}
-        body = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": name}}
-        await kube.post(paths.VGPUQUEUES, body | {"spec": spec | amounts})
+        await create_queue(kube, name, spec)
     for name, value in _PRIORITIES.items():
         body = {"metadata": {"name": name}, "value": value}
         await kube.post("/apis/scheduling.k8s.io/v1/priorityclasses", body)
@@ -62,45 +59,6 @@ async def prepare(kube, queues):
         await kube.post(f"{paths.NAMESPACES}/{name}/resourcequotas", body)
 
 
-def jobs(seed):
-    dice = random.Random(f"jobs {seed}")
-    for number in itertools.count():
-        name, (containers, init) = f"j{number}", _containers(dice)
-        labels, annotations, count = {"vgpu.io/queue": dice.choice(_LEAVES)}, {}, 1
-        if dice.random() < 0.1:
-            size = dice.randint(2, 4)
-            labels["vgpu.io/gang"], annotations["vgpu.io/gang-min"] = name, str(size)
-            count = size + dice.choice([0, 0, 2])
-        priority = dice.choice(["", "", "", "", "low", "high"])
-        namespace = "metered" if dice.random() < 0.12 else "default"
-        common = {"init": init, "labels": labels, "annotations": annotations}
-        pods = [pod(f"{name}-{at}", *containers, **common) for at in range(count)]
-        for each in pods:
-            each["metadata"]["namespace"] = namespace
-            each["spec"]["priorityClassName"] = priority
-        ending = dice.choice(["succeed", "delete", "force", "force"])
-        yield Job(name, pods, dice.uniform(3, 25), dice.expovariate(1 / 1.5), ending)
-
-
-def _containers(dice):
-    def small(name="main", **more):
-        memory = dice.choice([1000, 2048, 3500, 6000, 12_000])
-        return container(name, memory=memory, cores=dice.choice([None, 10, 25]), **more)
-
-    weights, *shapes = zip(
-        (24, [small()], []),
-        (6, [container(memory_percent=dice.choice([10, 25, 50]))], []),
-        (4, [container(cores=dice.choice([20, 50]))], []),
-        (2, [container(gpu=dice.choice([1, 1, 2]))], []),
-        (2, [small(gpu=dice.choice([2, 3]))], []),
-        (2, [small(), small("second"), container("plain", cpu=1)], []),
-        (2, [small()], [small("setup")]),
-        (1, [small()], [small("sidecar", sidecar=True), small("setup")]),
-        strict=True,
-    )
-    return dice.choices(list(zip(*shapes, strict=True)), weights)[0]
-
-
 class Workload:
     """Never ends the bound pods of a partial gang: that is for the operator to do."""
 
@@ -108,7 +66,9 @@ class Workload:
         self.submitted = 0
         self._kube = rig.kube
         self._auditor = rig.auditor
-        self._jobs = jobs(seed)
+        self._jobs = jobs.mix(seed, list(rig.auditor.rules.zones))
+        self._dice = random.Random(f"workload {seed}")
+        self._is_churning = False
         self._most_alive = _PODS_PER_GPU * len(rig.auditor.rules.gpus)
         self._alive = 0
         self._news = {}
@@ -117,16 +77,34 @@ class Workload:
 
     async def churn(self):
         """Cancelling it leaves the pods as they are."""
-        async with asyncio.TaskGroup() as group:
-            for job in self._jobs:
-                while self._alive >= self._most_alive:
-                    await tasks.wait_for(self._ended, None)
-                self._alive += len(job.pods)
-                group.create_task(self._live(job))
+        self._is_churning = True
+        try:
+            async with asyncio.TaskGroup() as group:
+                for job in self._jobs:
+                    while self._alive >= self._most_alive:
+                        await tasks.wait_for(self._ended, None)
+                    self._alive += len(job.pods)
+                    group.create_task(self._live(job))
+        finally:
+            self._is_churning = False
+
+    async def remove_finalizers(self):
+        """During the churn, it leaves their pods terminating for some seconds."""
+        due = {}
+        while True:
+            await asyncio.sleep(0.2)
+            now, pods = time.monotonic(), self._auditor.pods.values()
+            lingering = [each for each in pods if each.terminating and each.finalizers]
+            due = {
+                p.uid: due.get(p.uid) or now + self._dice.uniform(*_LINGERS_S) for p in lingering
+            }
+            for each in lingering:
+                if now > due[each.uid] or not (self._is_churning and each.holds):
+                    await self._patch(each, {"metadata": {"finalizers": None}})
 
     async def overfill(self):
         """So that some pods must wait, and the auditor has refusals to check."""
-        for job in itertools.islice(self._jobs, int(self._most_alive / 2)):
+        for job in itertools.islice(self._jobs, int(self._most_alive / 3)):
             await self._submit(job)
 
     async def thin_out(self):
@@ -134,6 +112,25 @@ class Workload:
         alone = [each for each in self._auditor.pods.values() if each.holds and not each.gang]
         for each in alone[::2]:
             await self._delete(each, "force")
+
+    async def starve(self):
+        """Asks for more GPUs than there are, so that one of these pods must get a fence."""
+        count = 2 * (len(self._auditor.rules.gpus) + 1)
+        await self._submit(jobs.whole_gpus("starved", count, "spare"))
+
+    @property
+    def starved_fence(self):
+        return next((each for each in self._auditor.fences if each.owner.queue == "spare"), None)
+
+    async def ungate(self):
+        """These pods are older than others of their kind, which may have fences by now."""
+        for each in [each for each in self._auditor.pods.values() if each.gated]:
+            await self._ungate(each)
+
+    async def drain(self, fence):
+        for each in list(self._auditor.pods.values()):
+            if each.holds and each.load(each.slices) & fence.load:
+                await self._delete(each, "force")
 
     async def clear(self):
         for namespace in "default", *_QUOTAS_MIB:
@@ -163,11 +160,25 @@ class Workload:
             gang = self._auditor.gangs.get(job.name)
             return gang is not None and gang.is_partial
 
-        def has_started():
+        def is_bound():
             return any(each.phase != "Pending" for each in pods()) and not is_partial()
 
-        if await self._until(job, has_started, job.patience_s):
+        def is_replaced():
+            return any(each.uid == uids[-1] and each.node for each in pods())
+
+        if job.gated_s:
+            await asyncio.sleep(job.gated_s)
+            await self._until(job, lambda: uids[0] in self._auditor.pods, job.patience_s)
+            for each in pods():
+                if each.gated:
+                    await self._ungate(each)
+        if await self._until(job, is_bound, job.patience_s):
             await asyncio.sleep(job.runs_s)
+            if job.replacement and pods() and not is_partial():
+                await self._delete(pods()[0], "delete")
+                await asyncio.sleep(job.runs_s)
+                uids += await self._submit(job._replace(pods=[job.replacement]))
+                await self._until(job, is_replaced, job.patience_s)
         await self._until(job, lambda: not is_partial(), job.patience_s)
         self._alive -= len(job.pods)
         self._ended.set()
@@ -187,14 +198,19 @@ class Workload:
         """Those that wait go first, so that none takes the place of one that ends."""
         for each in sorted(pods, key=lambda each: not each.waits):
             if ending == "succeed" and each.phase == "Running":
-                with unless_gone():
-                    path = f"{paths.pod(each.namespace, each.name)}/status"
-                    await self._kube.patch(path, {"status": {"phase": "Succeeded"}})
+                await self._patch(each, {"status": {"phase": "Succeeded"}}, "/status")
             elif each.waits:
                 await self._delete(each, "force")
         for each in pods:
             if not each.waits:
                 await self._delete(each, ending)
+
+    async def _ungate(self, pod):
+        await self._patch(pod, {"spec": {"schedulingGates": None}})
+
+    async def _patch(self, pod, patch, subresource=""):
+        with unless_gone():
+            await self._kube.patch(paths.pod(pod.namespace, pod.name) + subresource, patch)
 
     async def _delete(self, pod, ending):
         options = {"gracePeriodSeconds": 0} if ending == "force" else {}

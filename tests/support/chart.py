@@ -6,7 +6,7 @@ from pathlib import Path
 
 import yaml
 
-from vgpu_cli.local import programs
+from vgpu_cli.local import programs, webhooks
 
 REPO = Path(__file__).parents[2]
 NAMESPACE = "vgpu-system"
@@ -32,10 +32,7 @@ async def objects(kind, *settings, **options):
 async def webhooks_at(port, *settings):
     """The chart's webhook configuration, for an operator outside the cluster."""
     [configuration] = await objects("MutatingWebhookConfiguration", *settings)
-    for webhook in configuration["webhooks"]:
-        path = webhook["clientConfig"]["service"]["path"]
-        webhook["clientConfig"] = {"url": f"https://127.0.0.1:{port}{path}"}
-    return configuration
+    return webhooks.at_port(configuration, port)
 
 
 def plain_objects(*kinds):

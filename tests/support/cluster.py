@@ -9,8 +9,9 @@ import aiohttp
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import builders
-from vgpu_api import names, paths
-from vgpu_api.kube import KubeError
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
 from vgpu_cli.local.processes import VGPU, Processes, free_port
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/vgpu-operator"
@@ -19,6 +20,7 @@ _EMPTIED = [
     paths.VGPUNODES,
     paths.VGPUPROFILES,
     paths.VGPUQUEUES,
+    paths.VGPURESERVATIONS,
     paths.VOLUMES,
     paths.events("default"),
     "/api/v1/namespaces/default/resourcequotas",
@@ -110,6 +112,8 @@ class Program:
 
 
 class Cluster:
+    """One test's use of the API server, with the programs that it has started."""
+
     def __init__(self, plane, kube, folder):
         self.plane = plane
         self.kube = kube

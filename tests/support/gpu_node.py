@@ -14,7 +14,8 @@ from vgpu_agent.host import Host
 from vgpu_agent.options import Options
 from vgpu_agent.simulator.library import SimulatedNvml
 from vgpu_agent.simulator.machine import Machine
-from vgpu_api import paths, requests
+from vgpu_api.client import paths
+from vgpu_api.k8s import requests
 from vgpu_cli.local import kubelet
 
 FAST_POLL_S = 0.2
@@ -158,7 +159,7 @@ class GpuNode:
             await self._cancel(name)
 
     async def _published(self):
-        status = await self.status_when(lambda status: True)
+        status = await self.status_when(lambda status: "AgentUnavailable" not in str(status))
         self.uuids = [gpu["uuid"] for gpu in status["gpus"]]
         await self.until_slots(lambda slots: any(slots.values()))
         return status

@@ -1,164 +1,273 @@
-"""Drives the pure planner with manifests, through the operator's own parsers."""
+"""Runs the operator's parsers, planner and actions on manifests, offline and on virtual time."""
 
-import datetime
+import copy
 import itertools
 import json
+import math
+from types import SimpleNamespace
+from unittest import mock
 
 import msgspec
 
 from tests.support import builders
-from vgpu_api import names, objects, pods
-from vgpu_api.sharing import VGPUQueue
+from tests.support.fake_api import FakeApi, as_pod
+from tests.support.virtual_time import VirtualLoop
+from vgpu_api import names
+from vgpu_api.k8s import objects
+from vgpu_api.k8s.policies import ForeignObject, VGPUQueue
 from vgpu_api.vgpunodes import VGPUNode
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.core.decisions import Bind, Confirm, Disband, Refused
-from vgpu_operator.core.holds import Hold
+from vgpu_operator.actions.binding import Binder
+from vgpu_operator.actions.dispatcher import Dispatcher
+from vgpu_operator.actions.preempting import Preemptor
+from vgpu_operator.core.decisions import Bind, Nominate, Unschedulable
 from vgpu_operator.core.planner import Planner
-from vgpu_operator.core.search import Search
-from vgpu_operator.core.sharing import stragglers
+from vgpu_operator.parsing import groups, policies
 from vgpu_operator.parsing import nodes as parse_nodes
 from vgpu_operator.parsing import pods as parse_pods
-from vgpu_operator.parsing import sharing
+from vgpu_operator.status.pod_status import PodStatus
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.writing.throttle import Throttle
+from vgpu_operator.writing.writer import Writer
+
+__all__ = ["Plan", "as_pod"]
 
 
-def as_pod(manifest):
-    """Its name serves as its UID."""
-    metadata = {"uid": manifest["metadata"]["name"], **manifest["metadata"]}
-    return msgspec.convert(manifest | {"metadata": metadata}, pods.Pod)
+_readers = []
+
+
+def stop_reading_owners():
+    while _readers:
+        (reader := _readers.pop()).cancel()
+        reader.get_loop().run_ready()
+
+
+def _ignore(*_, **__):
+    pass
+
+
+async def _permit():
+    pass
 
 
 class Plan:
-    """Plays the cluster: binds land, holds are recorded, and victims leave when told to."""
+    """A leader and its cluster. Only the API server is a stand-in, and reports are not written.
 
-    def __init__(self, planner=None):
-        self.planner = planner or Planner()
-        self.ledger = self.planner.ledger
-        self.intake = Intake(self.planner)
-        self.now = 0
-        self.waits, self.manifests, self.queues = {}, {}, {}
-        self.holds, self.evicted, self.terminating = [], [], []
-        self.clock = itertools.count()
+    Evicted pods stay terminating until the test removes them.
+    """
+
+    def __init__(self, policy=None, *, cpu_time=lambda: 0):
+        self._settings = policy, cpu_time
+        self._loop, self._jobs = VirtualLoop(), []
+        self._epoch = None
+        self.planner = Planner(
+            policy, clock=self._loop.time, server_clock=lambda: self.server_time, cpu_time=cpu_time
+        )
+        self.view = self.planner.view
+        self.handlers = EventHandlers(self.planner)
+        self.api = FakeApi(self._report)
+        self.manifests, self._groups = self.api.manifests, {}
+        self.queues, self.holds, self._nodes, self._vgpunodes = {}, [], {}, {}
+
+        outbox = SimpleNamespace(put=_ignore, cancel=_ignore, post=_ignore, warn=_ignore)
+        watches = SimpleNamespace(
+            bound_pods=SimpleNamespace(listings=0, expect=_ignore),
+            storage_changed=mock.sentinel.never,
+        )
+        writer, status = Writer(self.api, _permit), PodStatus(self.handlers, outbox)
+        self.handlers.listener, self.diagnoses = status, status.diagnoses
+        binder = Binder(writer, Throttle(math.inf, 1), self.handlers, watches, status)
+        preemptor = Preemptor(writer, _permit, self.handlers, status)
+        self._dispatcher = Dispatcher(self.planner, binder, preemptor, status)
+
+    @property
+    def now(self):
+        return self._loop.now
+
+    @now.setter
+    def now(self, seconds):
+        self._loop.now = seconds
+
+    @property
+    def server_time(self):
+        return (self._epoch or 0) + self.now
+
+    def set_server_time(self, seconds):
+        """From now on timestamps follow virtual time. Otherwise each is a second after the last."""
+        self._epoch = seconds - self.now
+        self.api.clock = iter(lambda: int(self.server_time), None)
+
+    @property
+    def evicted(self):
+        return [write.pod for write in self.api.writes if write.kind == "evict"]
+
+    @property
+    def terminating(self):
+        return [
+            name for name, it in self.manifests.items() if "deletionTimestamp" in it["metadata"]
+        ]
+
+    # What happens in the cluster.
 
     def add_queue(self, name, **spec):
-        source = {"metadata": {"name": name, "creationTimestamp": self._timestamp()}, "spec": spec}
-        self.queues[name] = sharing.queue(msgspec.convert(source, VGPUQueue))
+        metadata = {"name": name, "creationTimestamp": self.api.timestamp()}
+        source = msgspec.convert({"metadata": metadata, "spec": spec}, VGPUQueue)
+        self.queues[name] = policies.queue(source)
+        self.planner.set_queues(self.queues.values())
+
+    def remove_queue(self, name):
+        del self.queues[name]
         self.planner.set_queues(self.queues.values())
 
     def add_node(self, name, *sizes_mib, cards=None, status=None, **node):
         cards = cards or builders.gpus(name, *sizes_mib)
-        manifest = builders.node(name, cards, **node)
-        self.planner.set_node(name, parse_nodes.node(msgspec.convert(manifest, objects.Node)))
+        source = msgspec.convert(builders.node(name, cards, **node), objects.Node)
+        self._nodes[name] = parse_nodes.node(source)
+        self.planner.set_node(name, self._nodes[name])
         if cards:
             self.set_vgpunode(builders.vgpunode(name, cards, **(status or {})))
         return [card["uuid"] for card in cards]
 
     def set_vgpunode(self, manifest):
         source = msgspec.convert(manifest, VGPUNode)
-        self.planner.set_inventory(source.key, parse_nodes.inventory(source))
+        self._vgpunodes[source.key] = parse_nodes.inventory(source)
+        self.planner.set_inventory(source.key, self._vgpunodes[source.key])
 
     def add_running(self, manifest, node, containers=None, **recorded):
-        manifest["metadata"].setdefault("creationTimestamp", self._timestamp())
+        manifest["metadata"].setdefault("creationTimestamp", self.api.timestamp())
         manifest["spec"]["nodeName"] = node
-        manifest["status"] = {"startTime": self._timestamp()}
+        manifest["status"] = {"startTime": self.api.timestamp()}
         if containers is not None:
             annotation = {"v": 1, "uid": manifest["metadata"]["name"], "containers": containers}
-            manifest["metadata"]["annotations"]["vgpu.io/slices"] = json.dumps(
-                annotation | recorded
-            )
-        self.manifests[manifest["metadata"]["name"]] = manifest
-        self.intake.bound_pod(as_pod(manifest))
+            manifest["metadata"]["annotations"][names.SLICES] = json.dumps(annotation | recorded)
+        self.api.store(manifest)
 
     def submit(self, *manifests):
+        """Raises the error of a pod that is invalid."""
         for manifest in manifests:
-            manifest["metadata"].setdefault("creationTimestamp", self._timestamp())
-            self.planner.submit(parse_pods.waiting(as_pod(manifest)))
-            self.manifests[manifest["metadata"]["name"]] = manifest
+            self.api.store(manifest)
+            if (seen := self.handlers.pending.get(manifest["metadata"]["uid"])) and not seen.pod:
+                parse_pods.waiting(as_pod(manifest))
 
-    def observe(self, manifest):
-        """For a pod as the cluster stores it, bound or not."""
-        if "nodeName" not in manifest["spec"]:
-            return self.submit(manifest)
-        self.manifests[manifest["metadata"]["name"]] = manifest
-        return self.intake.bound_pod(as_pod(manifest))
+    def add_owner(self, manifest):
+        """From the first call on, pods wait until their owners are read."""
+        if not self.handlers.owners.has_reader:
+            self.handlers.owners.has_reader = True
+            _readers.append(self._loop.create_task(self.handlers.owners.run(self.api)))
+        kind = manifest["kind"].lower()
+        self.api.owners[f"{kind}s/{manifest['metadata']['name']}"] = manifest
+
+    def set_groups(self, kind, **specs):
+        sources = {name: ForeignObject(spec=spec) for name, spec in specs.items()}
+        self._groups = {
+            kind.key("default", n): groups.parse(kind, s, {}) for n, s in sources.items()
+        }
+        self.planner.set_groups(self._groups)
 
     def remove(self, name):
-        del self.manifests[name]
-        self.waits.pop(name, None)
-        self.planner.withdraw(name)
-        self.intake.bound_pod_gone(name)
+        self.handlers.bound_pod_gone(self.manifests.pop(name)["metadata"]["uid"])
 
     def terminate(self, name):
-        self.manifests[name]["metadata"]["deletionTimestamp"] = self._timestamp()
-        self.intake.bound_pod(as_pod(self.manifests[name]))
-        self.terminating.append(name)
-
-    def commit(self, hold):
-        """All that comes before its first eviction."""
-        self.planner.holds.commit(hold)
-        books, victims = self.planner.books, (victim.member for victim in hold.victims)
-        for member in list(stragglers.to_mark(victims, books.doomed.values(), books.tenancy)):
-            self.mark(member.name, hold.id)
+        self.api.terminate(name)
 
     def mark(self, name, mark):
-        """As provisional, or with None as no longer so."""
-        annotations = self.manifests[name]["metadata"]["annotations"]
-        annotations.pop(names.PROVISIONAL, None)
-        annotations |= {names.PROVISIONAL: mark} if mark else {}
-        self.intake.bound_pod(as_pod(self.manifests[name]))
+        """Marks a bound pod as provisional."""
+        self.manifests[name]["metadata"]["annotations"][names.PROVISIONAL] = mark
+        self.api.store(self.manifests[name])
+
+    def hang(self, kind, *pods):
+        """From now on, such writes never get through: to these pods, or else to any."""
+        self.fail(kind, FakeApi.HANG, *pods)
+
+    def fail(self, kind, error, *pods):
+        def interfere(write):
+            return error if write.kind == kind and write.pod in (pods or [write.pod]) else None
+
+        self.api.interfere = interfere
+
+    def recover(self):
+        self.api.interfere = lambda write: None
+
+    def successor(self, order=list, *, prepare=_ignore, **queues):
+        """A new leader, with only what the cluster stores. Keywords change queues first."""
+        policy, cpu_time = self._settings
+        plan = Plan(policy, cpu_time=cpu_time)
+        plan.api.clock, plan.api.on_bind, plan.now = (
+            itertools.count(next(self.api.clock)),
+            self.api.on_bind,
+            7,
+        )
+        if self._epoch is not None:
+            plan.set_server_time(self.server_time)
+        plan.queues = {name: self.queues[name] for name in order(self.queues)}
+        plan.planner.set_queues(plan.queues.values())
+        for name, spec in queues.items():
+            plan.add_queue(name, **spec)
+        plan._nodes, plan._vgpunodes = dict(self._nodes), dict(self._vgpunodes)
+        for name in order(self._nodes):
+            plan.planner.set_node(name, self._nodes[name])
+            plan.planner.set_inventory(name, self._vgpunodes.get(name))
+        plan._groups = self._groups
+        plan.planner.set_groups(self._groups)
+        for owner in self.api.owners.values():
+            plan.add_owner(owner)
+        for name in order(self.manifests):
+            plan.api.store(copy.deepcopy(self.manifests[name]))
+        plan._loop.run_ready()
+        prepare(plan.planner)
+        plan.handlers.begin_term()
+        return plan
+
+    # What the leader does about it.
+
+    def start(self, job):
+        """Runs another of the leader's jobs beside the planner."""
+        self._jobs.append(self._loop.create_task(job))
+
+    def step(self):
+        """Takes one step of the planner, and makes the writes that follow from it."""
+        self._loop.run_ready()
+        for job in self._jobs:
+            assert not job.done(), job.result()
+        if decision := self.planner.step():
+            self.carry_out(decision)
+        return decision
+
+    def carry_out(self, decision):
+        if isinstance(decision, Unschedulable) and decision.error:
+            raise decision.error
+        if isinstance(decision, Nominate):
+            self.holds.append(decision)
+        self._loop.call_soon(self._dispatcher.carry_out, decision)
+        self._loop.run_ready()
 
     def run(self):
-        """Until nothing is left to decide. Victims stay terminating. Returns the new bookings."""
+        """Steps until nothing is left to decide. Returns the allocations that it sent to bind."""
         placed = {}
-        while decision := self.planner.step(self.now):
-            placed |= self.carry_out(decision)
+        while decision := self.step():
+            if isinstance(decision, Bind):
+                placed |= {pod.name: allocation for pod, allocation in decision.placements}
         return placed
 
     def settle(self):
-        """The same, but victims go."""
+        """Does the same as `run`, but the victims go."""
         placed = self.run()
-        while self.terminating:
-            self.remove(self.terminating.pop())
+        while terminating := self.terminating:
+            self.remove(terminating[-1])
             placed |= self.run()
         return placed
 
-    def carry_out(self, decision):
-        if isinstance(decision, Refused):
-            if decision.error:
-                raise decision.error
-            self.waits |= {pod.name: decision.wait for pod in decision.pods}
-        if isinstance(decision, Hold):
-            self.holds.append(decision)
-            self.waits |= {seat.pod.name: decision.wait_of(seat) for seat in decision.seats}
-            self.commit(decision)
-        for member in decision.members if isinstance(decision, Confirm) else ():
-            if self.planner.roster.stragglers.is_lifting(member):
-                self.mark(member.name, None)
-        for victim in decision.victims if isinstance(decision, Hold | Disband) else ():
-            self.evicted.append(victim.member.name)
-            self.terminate(victim.member.name)
-        seats = decision.seats if isinstance(decision, Bind) else ()
-        for pod, booking, charge in seats:
-            self.waits.pop(pod.name, None)
-            held = msgspec.to_builtins(booking.slices)
-            if decision.claimant.gang:
-                self.manifests[pod.name]["metadata"]["annotations"][names.PROVISIONAL] = "binding"
-            self.add_running(
-                self.manifests[pod.name],
-                booking.node,
-                held,
-                queue=decision.claimant.queue,
-                charge=charge,
-            )
-        return {seat.pod.name: seat.booking for seat in seats}
-
-    def _timestamp(self):
-        return datetime.datetime.fromtimestamp(next(self.clock), datetime.UTC).isoformat()
-
     def place(self, manifest):
-        """Returns its booking, or None."""
+        """Returns its allocation, or None."""
         self.submit(manifest)
         return self.run().get(manifest["metadata"]["name"])
 
     def feasible(self, manifest):
-        shape = parse_pods.waiting(as_pod(manifest)).shape
-        return {fit.node for fit in Search(self.ledger, shape).fits()}
+        verdicts = self.view.verdicts(parse_pods.waiting(as_pod(manifest)))
+        return {verdict.node.name for verdict in verdicts if verdict.reason is None}
+
+    def _report(self, pod):
+        if pod.spec.node_name:
+            self.handlers.bound_pod(pod)
+        else:
+            self.handlers.pending_pod(pod)
+            self.handlers.foreign_pending_pod(pod)

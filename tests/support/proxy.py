@@ -8,7 +8,7 @@ import ssl
 import aiohttp
 from aiohttp import web
 
-from vgpu_api import probes
+from vgpu_api.process import probes
 from vgpu_cli.local.processes import free_port
 
 

@@ -5,8 +5,8 @@ import contextlib
 from tests.support import chart
 from tests.support.builders import pod
 from tests.support.cluster import eventually
-from vgpu_api import paths
-from vgpu_api.kube import KubeError
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
 from vgpu_cli.local.processes import free_port
 
 CONFIGURATIONS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"

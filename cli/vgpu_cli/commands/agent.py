@@ -10,6 +10,8 @@ from vgpu_cli.flags import setting
 
 
 class Cdi(enum.StrEnum):
+    """The values of --cdi."""
+
     AUTO = "auto"
     ALWAYS = "always"
     NEVER = "never"
@@ -77,10 +79,10 @@ def agent(
     from vgpu_agent import main
     from vgpu_agent.gpus.xids import XidTable
     from vgpu_agent.host import Host
-    from vgpu_agent.kubelet.handover import CdiUse
     from vgpu_agent.options import Options
-    from vgpu_api import logs
-    from vgpu_api.probes import Endpoint
+    from vgpu_agent.slices.injection import CdiUse
+    from vgpu_api.process import logs
+    from vgpu_api.process.probes import Endpoint
 
     if not re.fullmatch(r"[a-z0-9.-]{1,253}", node_name):
         raise typer.BadParameter("write it as kubectl get nodes does", param_hint="--node-name")

@@ -18,10 +18,11 @@ def clear_fault(
 
     import urllib.parse
 
-    from vgpu_api import paths, text
+    from vgpu_api import text
+    from vgpu_api.client import paths
+    from vgpu_api.client.kube import Kube
+    from vgpu_api.client.kubeconfig import Target
     from vgpu_api.errors import InvalidError
-    from vgpu_api.kube import Kube
-    from vgpu_api.kubeconfig import Target
     from vgpu_api.vgpunodes import VGPUNode
 
     async def command() -> None:
@@ -36,13 +37,13 @@ def clear_fault(
                     raise InvalidError(f"{node} has no GPU {name}; see vgpu status {node}")
             chosen = [named[name.casefold()] for name in gpus] if gpus else listed
             if not (faulty := [gpu for gpu in chosen if gpu.fault]):
-                return typer.echo("No fault to clear.")
+                typer.echo("No fault to clear.")
+                return
             # An earlier request that the agent has yet to see stays.
             unseen = {gpu.fault for gpu in listed} & set(vgpunode.spec.cleared_faults)
             cleared = sorted(unseen | {gpu.fault for gpu in faulty})
             await kube.patch(path, {"spec": {"clearedFaults": cleared}})
         for gpu in faulty:
             typer.echo(text.printable(f"Cleared GPU {gpu.index} ({gpu.uuid}): {gpu.reason}"))
-        return None
 
     running.run(command())

@@ -30,8 +30,8 @@ def doctor(
         raise typer.BadParameter("name a node; see kubectl get vgpunodes", param_hint="--probe")
     slim_client.load()
 
-    from vgpu_api.kube import Kube
-    from vgpu_api.kubeconfig import Target
+    from vgpu_api.client.kube import Kube
+    from vgpu_api.client.kubeconfig import Target
     from vgpu_cli.doctor import examination, findings
     from vgpu_cli.views import printing
 

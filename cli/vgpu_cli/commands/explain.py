@@ -33,25 +33,27 @@ def explain(
 
     slim_client.load()
 
-    from vgpu_api.kubeconfig import Target
-    from vgpu_cli import manifests
+    from vgpu_api.client.kubeconfig import Target
+    from vgpu_cli.check import files
+    from vgpu_cli.check.drafts import in_all
     from vgpu_cli.views import drafts, printing, snapshot, verdicts
 
     async def command() -> None:
         target = Target(kubeconfig, context)
-        bodies = [each.body for each in manifests.drafts_in(file)] if file else []
-        if file and not bodies:
+        written, _ = in_all(files.read(file) if file else [])
+        if file and not written:
             raise InvalidError(f"{file.name} holds no Pod or pod template")
         cluster = await snapshot.take(
             target, namespace, flags.split(scheduler_alias), flags.dialects_in(dialects)
         )
         if pod:
             found = await snapshot.read_pods(target, cluster, pod, everywhere=all_namespaces)
-            reports = [verdicts.of_pod(cluster.intake, each) for each in found]
+            reports = [verdicts.of_pod(cluster.handlers, each) for each in found]
         else:
-            reports = drafts.explain(cluster, bodies)
-        for report in reports if by_label else ():
-            verdicts.count_by(report, cluster.intake, by_label or "")
+            reports = drafts.explain(cluster, written)
+        if by_label:
+            for report in reports:
+                verdicts.count_by(report, cluster.handlers, by_label)
         printing.show(reports[0] if len(reports) == 1 else reports, output, verdicts.draw)
 
     running.run(command())

@@ -46,10 +46,10 @@ def operator(
     log_level: flags.LogLevelFlag = flags.LogLevel.INFO,
 ) -> None:
     """Run the operator, which binds pods to nodes and GPUs."""
-    from vgpu_api import logs
-    from vgpu_api.probes import Endpoint
+    from vgpu_api.process import logs
+    from vgpu_api.process.probes import Endpoint
     from vgpu_operator import main
-    from vgpu_operator.cluster.webhook_trust import WebhookOptions
+    from vgpu_operator.webhook.trust import WebhookOptions
 
     logs.configure(as_json=log_format is flags.LogFormat.JSON, level=log_level)
     rotation = datetime.timedelta(seconds=certificate_seconds)

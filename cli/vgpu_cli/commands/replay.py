@@ -11,6 +11,8 @@ from vgpu_cli import flags, running
 
 
 class PolicyName(enum.StrEnum):
+    """The values of --policy."""
+
     ROOM = "room"
     ROOM_GPU_ONLY = "room-gpu-only"
     FGD = "fgd"
@@ -64,9 +66,9 @@ def replay(
     from vgpu_cli.replay import playing, traces
     from vgpu_cli.views import printing
 
-    chosen = (
-        list(PolicyName)[:-1] if PolicyName.ALL in (policy or ()) else policy or [PolicyName.ROOM]
-    )
+    chosen = policy or [PolicyName.ROOM]
+    if PolicyName.ALL in chosen:
+        chosen = [name for name in PolicyName if name is not PolicyName.ALL]
     console = Console(stderr=True)
     try:
         cluster, trace = traces.read_nodes(nodes), traces.read_pods(pods)

@@ -20,14 +20,14 @@ def status(
     """Show each GPU's memory, compute, health and pods, and the tree of queues."""
     slim_client.load()
 
-    from vgpu_api.kubeconfig import Target
+    from vgpu_api.client.kubeconfig import Target
     from vgpu_cli.views import gpus, printing, snapshot
 
     async def command() -> None:
         cluster = await snapshot.take(
             Target(kubeconfig, context), aliases=flags.split(scheduler_alias)
         )
-        report = gpus.report(cluster.intake, nodes or [], None if all_namespaces else namespace)
+        report = gpus.report(cluster.handlers, nodes or [], None if all_namespaces else namespace)
         printing.show(report, output, gpus.draw)
 
     running.run(command())

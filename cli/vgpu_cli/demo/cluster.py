@@ -1,47 +1,107 @@
-"""The demo's cluster: a control plane, the operator, and an agent for each node."""
+"""The demo's cluster: a control plane, the operator with its webhook, and an agent on each node."""
 
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-from vgpu_api import paths
-from vgpu_api.kube import Kube
-from vgpu_api.pods import Pod
-from vgpu_api.sharing import VGPUQueue
+import yaml
+
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_api.k8s.pods import Pod
+from vgpu_api.k8s.policies import VGPUQueue
 from vgpu_api.vgpunodes import VGPUNode
-from vgpu_cli.demo import workload
-from vgpu_cli.local import kubelet
+from vgpu_cli.demo import kubelet, workload
+from vgpu_cli.local import webhooks
 from vgpu_cli.local.control_plane import ControlPlane
+from vgpu_cli.local.kubelet import node_manifest
 from vgpu_cli.local.processes import VGPU, free_port
 
+_MANIFESTS = Path(__file__).with_name("vgpu.yaml")  # In a checkout, it is a link.
+_PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubectl")
+# The stand-in kubelets send no heartbeats, so nothing judges whether a node is ready.
+_API_SERVER = (
+    "--endpoint-reconciler-type=none",
+    "--disable-admission-plugins=TaintNodesByCondition",
+)
+_CONTROLLERS = "--controllers=*,-node-lifecycle-controller"
 
-async def start_nodes(plane: ControlPlane, kube: Kube) -> dict[str, int]:
-    """Returns the ports of the metrics: the operator's, and each node's."""
-    ports = {name: free_port() for name in ("operator", *workload.NODES)}
-    serving = {name: ["--host=127.0.0.1", f"--http-port={port}"] for name, port in ports.items()}
-    env, start = {"KUBECONFIG": str(plane.kubeconfig)}, plane.processes.start
-    start("operator", [*VGPU, "operator", *serving["operator"]], env)
-    for name, gpus in workload.NODES.items():
-        await kube.post(paths.NODES, kubelet.node_manifest(name))
+
+def control_plane(folder: Path) -> ControlPlane:
+    return ControlPlane(folder, flags=_API_SERVER)
+
+
+async def start_control_plane(plane: ControlPlane) -> None:
+    for name in _PROGRAMS:
+        plane.program(name)  # A missing one is named before any has started.
+    await plane.start()
+    await plane.apply_crds()
+    plane.start_controllers(_CONTROLLERS)
+
+
+async def start_operator(plane: ControlPlane, kube: Kube) -> int:
+    """Adopts the default namespace too. Returns the port of the metrics."""
+    shipped = _MANIFESTS.read_bytes()
+    objects = filter(None, yaml.load_all(shipped, yaml.CSafeLoader))
+    [configuration] = (each for each in objects if each["kind"] == "MutatingWebhookConfiguration")
+    await kube.post(paths.WEBHOOKS, webhooks.at_port(configuration, port := free_port()))
+    await kube.patch(f"{paths.NAMESPACES}/default", {"metadata": {"labels": {names.ADOPT: "true"}}})
+    return _start_vgpu(plane, "operator", "operator", f"--webhook-port={port}")
+
+
+async def add_nodes(plane: ControlPlane, kube: Kube, machines: Mapping[str, str]) -> dict[str, int]:
+    """Starts each node's agent and kubelet, and returns the ports of the agents' metrics."""
+    ports = {}
+    for name, machine in machines.items():
+        await kube.post(paths.NODES, node_manifest(name))
         folder = plane.folder / name
         folder.mkdir()
-        (folder / "gpus.yaml").write_text(f"{gpus}\n")
+        (folder / "gpus.yaml").write_text(f"{machine}\n")
         flags = [
+            f"--node-name={name}",
             f"--kubelet-dir={folder}",
             f"--state-dir={folder}/state",
             f"--simulate={folder}/gpus.yaml",
-            *serving[name],
+            f"--host-root={kubelet.host_root(folder)}",
         ]
-        start(f"agent-{name}", [*VGPU, "agent", f"--node-name={name}", *flags], env)
-    start("kubelets", [sys.executable, "-m", kubelet.__name__, plane.folder, *workload.NODES], env)
+        ports[name] = _start_vgpu(plane, f"agent-{name}", "agent", *flags)
+    command = [sys.executable, "-m", kubelet.__name__, plane.folder, *machines]
+    env = {"KUBECONFIG": str(plane.kubeconfig)}
+    plane.processes.start(f"kubelet-{'-'.join(machines)}", command, env)
 
     async def all_ready() -> bool:
         nodes = await kube.list(paths.VGPUNODES, VGPUNode)
-        return sum(node.status.usage.get("ready") == "True" for node in nodes) == len(
-            workload.NODES
-        )
+        ready = {node.key for node in nodes if node.status.usage.get("ready") == "True"}
+        return ready >= machines.keys()
 
     await plane.processes.until(all_ready, "the nodes")
     return ports
+
+
+async def add_spare_node(plane: ControlPlane, kube: Kube) -> dict[str, int]:
+    await kube.post(paths.VGPUPROFILES, workload.profile())
+    return await add_nodes(plane, kube, {workload.SPARE: workload.SPARE_MACHINE})
+
+
+async def until_pods_are_admitted(plane: ControlPlane, kube: Kube) -> None:
+    """That takes the webhook's certificate, and a service account from the controller manager."""
+
+    async def admitted() -> bool:
+        try:
+            return bool(await kube.post(f"{paths.pods('default')}?dryRun=All", workload.pods()[0]))
+        except KubeError:
+            return False
+
+    await plane.processes.until(admitted, "the webhook and the controller manager")
+
+
+def _start_vgpu(plane: ControlPlane, name: str, *arguments: str) -> int:
+    command = [*VGPU, *arguments, "--host=127.0.0.1", f"--http-port={(port := free_port())}"]
+    plane.processes.start(name, command, {"KUBECONFIG": str(plane.kubeconfig)})
+    return port
 
 
 async def run_workload(plane: ControlPlane, kube: Kube) -> None:

@@ -10,15 +10,19 @@ import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import cast
 
 import typer
 from rich.console import Console
 
-from vgpu_api import names, paths, tasks
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.kube import Kube
 from vgpu_api.errors import SetupError
-from vgpu_api.kube import Kube
-from vgpu_api.pods import Pod
+from vgpu_api.k8s.pods import Pod
+from vgpu_api.process import tasks
 from vgpu_cli.demo import cluster, workload
+from vgpu_cli.demo.kubelet import JOB_SECONDS
 from vgpu_cli.flags import Format
 from vgpu_cli.local import kubelet, processes, programs
 from vgpu_cli.local.control_plane import ControlPlane
@@ -28,7 +32,7 @@ _PREFIX = "vgpu-demo-"
 
 
 async def run(*, keep: bool) -> None:
-    plane = ControlPlane(Path(tempfile.mkdtemp(prefix=_PREFIX)))
+    plane = cluster.control_plane(Path(tempfile.mkdtemp(prefix=_PREFIX)))
     interrupted = tasks.set_on_signal(asyncio.Event())
     asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, interrupted.set)
     kept = False
@@ -59,12 +63,14 @@ async def _tour(plane: ControlPlane, *, keep: bool) -> None:
     if not programs.are_cached(*programs.CONTROL_PLANE):
         with _step("Fetching etcd and Kubernetes from conda-forge (once, about 110 MB)"):
             await programs.fetch(*programs.CONTROL_PLANE)
-    with _step("Starting etcd and kube-apiserver, and applying the CRDs"):
-        await plane.start()
-        await plane.apply_crds()
+    with _step("Starting etcd, kube-apiserver, the controller manager and kube-scheduler"):
+        await cluster.start_control_plane(plane)
     async with Kube.connect(plane.target) as kube:
-        with _step(f"Starting the operator, and {len(workload.NODES)} agents on simulated GPUs"):
-            ports = await cluster.start_nodes(plane, kube)
+        count = len(workload.NODES)
+        with _step(f"Starting the operator, its webhook, and {count} agents on simulated GPUs"):
+            ports = {"operator": await cluster.start_operator(plane, kube)}
+            ports |= await cluster.add_nodes(plane, kube, workload.NODES)
+            await cluster.until_pods_are_admitted(plane, kube)
         with _step(f"Submitting {len(workload.pods())} pods to stand-in kubelets"):
             await cluster.run_workload(plane, kube)
         pods = {pod.metadata.name: pod for pod in await kube.list(paths.pods("default"), Pod)}
@@ -81,6 +87,10 @@ async def _tour(plane: ControlPlane, *, keep: bool) -> None:
     _heading("$ kubectl get vgpuqueues")
     typer.echo(plane.kubectl("get", "vgpuqueues"), nl=False)
     if keep:
+        typer.echo()
+        with _step(f"Adding the node {workload.SPARE}, with {workload.SPARE_GPUS} GPUs for you"):
+            async with Kube.connect(plane.target) as kube:
+                ports |= await cluster.add_spare_node(plane, kube)
         _heading("Metrics")
         for name, port in ports.items():
             typer.echo(f"{name:9} http://127.0.0.1:{port}/metrics")
@@ -90,8 +100,8 @@ async def _show(plane: ControlPlane, pods: dict[str, Pod]) -> None:
     _heading("$ kubectl get vgpunodes")
     typer.echo(plane.kubectl("get", "vgpunodes"), nl=False)
     _heading("$ vgpu status")
-    intake = (await snapshot.take(plane.target)).intake
-    printing.show(gpus.report(intake, [], None), Format.TEXT, gpus.draw)
+    handlers = (await snapshot.take(plane.target)).handlers
+    printing.show(gpus.report(handlers, [], None), Format.TEXT, gpus.draw)
     _heading("What the agent handed to the container of llm")
     variables = json.loads(pods["llm"].metadata.annotations[kubelet.ENVIRONMENT])["main"]
     for name in names.ENV_GPUS, names.ENV_MEMORY_MIB, names.ENV_CORES:
@@ -102,16 +112,21 @@ async def _show(plane: ControlPlane, pods: dict[str, Pod]) -> None:
 
 def _say_how_to_go_on(plane: ControlPlane) -> None:
     folder, programs_folder = shlex.quote(str(plane.folder)), shlex.quote(str(plane.programs))
-    vgpu = shlex.join(processes.VGPU)
+    vgpu, operator = shlex.join(processes.VGPU), plane.processes.running["operator"]
     _heading("The cluster is still running")
     typer.echo(
         f"""\
 export KUBECONFIG={folder}/kubeconfig
 export PATH={programs_folder}:$PATH
 
-It has no webhook and no controllers. So submit bare pods, with schedulerName: vgpu and
-vgpu.io/gpu, and try other manifests with vgpu explain -f FILE.
+Apply any Pod, Deployment or Job. The namespace default is adopted, so it also takes manifests
+for HAMi, Volcano, Koordinator and KAI. No container really runs: any image will do, there are
+no logs, and a Job's pods succeed after {JOB_SECONDS} s.
 
+Run the examples, from a checkout:
+  kubectl apply -f manifests/examples/inference.yaml -f manifests/examples/hami.yaml
+See where pods went:
+  {vgpu} status
 Free a GPU, and {workload.WAITING} starts:
   kubectl delete pod {workload.GANG[0]}
 Read the operator's log:
@@ -119,7 +134,7 @@ Read the operator's log:
 Break a GPU by adding xids: [79] to it in:
   {folder}/small/gpus.yaml
 Restart the operator from edited source (with an editable install, as make demo has):
-  kill {plane.processes.running["operator"].pid} && {vgpu} operator
+  kill {operator.pid}; sleep 2; {shlex.join(cast(list[str], operator.args))}
 Stop everything:
   {vgpu} demo --stop {folder}"""
     )

@@ -9,6 +9,10 @@ NODES = {
     "small": "gpus: [{model: T4}, {model: T4}]",
     "desktop": "gpus: [{model: RTX-4090, registerEvents: NOT_SUPPORTED}]",
 }
+# This one joins after the tour, for the user's own pods. Its driver can cap memory.
+SPARE = "spare"
+SPARE_GPUS = 8
+SPARE_MACHINE = f"driver: 615.10.01\ngpus: [{', '.join(['{model: A100-40GB}'] * SPARE_GPUS)}]"
 WAITING = "latecomer"
 BORROWER = "trainer"
 GANG = ("worker-0", "worker-1")
@@ -22,6 +26,12 @@ def queues() -> list[dict[str, Any]]:
     }
     kind = {"apiVersion": names.API_VERSION, "kind": "VGPUQueue"}
     return [kind | {"metadata": {"name": name}, "spec": spec} for name, spec in specs.items()]
+
+
+def profile() -> dict[str, Any]:
+    selector = {"matchLabels": {"kubernetes.io/hostname": SPARE}}
+    kind = {"apiVersion": names.API_VERSION, "kind": "VGPUProfile", "metadata": {"name": SPARE}}
+    return kind | {"spec": {"nodeSelector": selector, "driverLimits": True}}
 
 
 def gang() -> list[dict[str, Any]]:
@@ -69,9 +79,5 @@ def _pod(
 ) -> dict[str, Any]:
     return {
         "metadata": {"name": name, "labels": labels, "annotations": annotations},
-        "spec": {
-            "schedulerName": names.SCHEDULER,
-            "containers": containers,
-            "initContainers": init,
-        },
+        "spec": {"containers": containers, "initContainers": init},
     }

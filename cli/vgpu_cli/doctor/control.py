@@ -9,14 +9,17 @@ from collections.abc import AsyncIterator
 import msgspec
 import yaml
 
-from vgpu_api import names, paths, pods
-from vgpu_api.kube import Kube, KubeError
-from vgpu_api.objects import Body
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_api.k8s import pods
+from vgpu_api.k8s.objects import Body
 from vgpu_cli.doctor import installed
 from vgpu_cli.doctor.findings import OPERATOR_LOG, REINSTALL, Finding, error, ok, warning
 
 _OLDEST_KUBERNETES = 30
-_POLICIES = ("vgpu-pods", "vgpu-bindings", "vgpu-agents")
+_POLICIES = ("vgpu-pods", "vgpu-bindings", "vgpu-agents", "vgpu-quota-order")
 _RENEWAL_WITHIN_S = 6
 
 
@@ -43,7 +46,7 @@ async def versions(kube: Kube) -> AsyncIterator[Finding]:
 
 
 def _fields(value: object, path: str = "") -> set[str]:
-    """The paths of all the properties in a schema."""
+    """Returns the paths of all the properties in a schema."""
     if isinstance(value, list):
         return set().union(*(_fields(each, path) for each in value))
     if not isinstance(value, dict):
@@ -97,7 +100,7 @@ async def _try_a_pod(kube: Kube, namespace: str) -> Finding:
 
 
 async def leader(kube: Kube) -> AsyncIterator[Finding]:
-    """By seeing the Lease change: our clock may differ from the leader's."""
+    """Finds the leader by watching its Lease change, because its clock may differ from ours."""
 
     async def holders() -> dict[str, Body]:
         named = {"fieldSelector": f"metadata.name={names.LEASE}"}
@@ -106,11 +109,11 @@ async def leader(kube: Kube) -> AsyncIterator[Finding]:
 
     before = await holders()
     renewed: dict[str, Body] = {}
-    for _ in range(4 * _RENEWAL_WITHIN_S if before else 0):
-        await asyncio.sleep(0.25)
-        renewed = {ns: spec for ns, spec in (await holders()).items() if spec != before.get(ns)}
+    for _ in range(4 * _RENEWAL_WITHIN_S):
         if len(renewed) == len(before):
             break
+        await asyncio.sleep(0.25)
+        renewed = {ns: spec for ns, spec in (await holders()).items() if spec != before.get(ns)}
     leaders = {ns: who for ns, spec in renewed.items() if (who := spec.get("holderIdentity"))}
     if not leaders:
         yield error("No operator leads, so no pod is bound.", f"Read its log: {OPERATOR_LOG}")

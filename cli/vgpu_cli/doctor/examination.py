@@ -4,8 +4,9 @@ import asyncio
 import itertools
 from collections.abc import AsyncIterator, Callable, Iterator
 
-from vgpu_api.kube import Kube, KubeError
-from vgpu_cli.doctor import control, findings, nodes, scrapers
+from vgpu_api.client.failures import KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_cli.doctor import autoscalers, control, findings, nodes, scrapers
 from vgpu_cli.doctor.findings import Diagnosis, Finding
 from vgpu_cli.doctor.nodes import Fleet
 
@@ -28,6 +29,7 @@ async def run(kube: Kube, namespace: str) -> Diagnosis:
         "rivals": of_fleet(nodes.rivals),
         "runtime": of_fleet(nodes.runtime),
         "metrics": scrapers.check(kube),
+        "autoscaler": autoscalers.check(kube),
     }
     results = await asyncio.gather(*itertools.starmap(_collect, checks.items()))
     return Diagnosis.of([finding for result in results for finding in result])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import typer
 
 from vgpu_api import text
-from vgpu_api.kube import KubeError
+from vgpu_api.client.failures import KubeError
 from vgpu_cli.views.printing import Report
 
 _NODES_NAMED = 5
@@ -17,12 +17,16 @@ REINSTALL = "Install the chart again, or apply manifests/vgpu.yaml."
 
 
 class Level(enum.StrEnum):
+    """The severity of a finding. Only an error makes the command fail."""
+
     OK = "ok"
     WARNING = "warning"
     ERROR = "error"
 
 
 class Finding(Report):
+    """One thing that a check found, with its fix and the nodes that it concerns."""
+
     level: Level
     message: str
     fix: str = ""
@@ -31,6 +35,8 @@ class Finding(Report):
 
 
 class Diagnosis(Report, kw_only=True):
+    """The report of `vgpu doctor`: every finding, and whether the cluster is healthy."""
+
     healthy: bool
     findings: list[Finding]
 

@@ -2,13 +2,15 @@
 
 from typing import NamedTuple
 
-from vgpu_api.kube import Kube, Params
-from vgpu_api.objects import Body
+from vgpu_api.client.kube import Kube, Params
+from vgpu_api.k8s.objects import Body
 
 _RBAC = "/apis/rbac.authorization.k8s.io/v1"
 
 
 class Workload(NamedTuple):
+    """The pod template of the agent's DaemonSet or of the operator's Deployment."""
+
     namespace: str
     pod_labels: dict[str, str]
     pod_spec: Body
@@ -24,13 +26,16 @@ class Workload(NamedTuple):
         return next((each["containerPort"] for each in ports if each.get("name") == "http"), 8080)
 
     def flag(self, name: str) -> list[str]:
-        """Its values, which the chart writes as --name=value."""
+        """Returns the values of one of the container's flags, written as --name=value."""
         arguments = (each.partition("=") for each in self.container.get("args", ()))
         return [value for flag, _, value in arguments if flag == name]
 
 
 async def agents(kube: Kube) -> Workload | None:
-    """Any tenant can give a DaemonSet that name, so the cluster-wide binding says which is ours."""
+    """Finds the agent's DaemonSet.
+
+    Any tenant can give a DaemonSet that name, so the ClusterRoleBinding says which one is ours.
+    """
     binding = await kube.find(f"{_RBAC}/clusterrolebindings/vgpu-agent", Body) or {}
     namespace = next((s["namespace"] for s in binding.get("subjects", ()) if "namespace" in s), "")
     return await _find(kube, namespace, "daemonsets/vgpu-agent") if namespace else None

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 
-from vgpu_api import selectors
-from vgpu_api.objects import Model, Object
-from vgpu_api.selectors import LabelSelector
+from vgpu_api.k8s import selectors
+from vgpu_api.k8s.objects import Model, Object
+from vgpu_api.k8s.selectors import LabelSelector
 
 
 class Client(NamedTuple):
-    """A pod on the host's network has only its address."""
+    """A pod that opens a connection. One on the host's network is known only by its address."""
 
     address: str
     namespace: str = ""
@@ -21,6 +21,8 @@ class Client(NamedTuple):
 
 
 class _Block(Model, frozen=True):
+    """An `ipBlock`: a range of addresses, with exceptions."""
+
     cidr: str
     but: tuple[str, ...] = msgspec.field(default=(), name="except")
 
@@ -33,6 +35,8 @@ class _Block(Model, frozen=True):
 
 
 class _Peer(Model, frozen=True):
+    """An entry in a rule's `from`, which names clients by their labels or their address."""
+
     pod_selector: LabelSelector = LabelSelector()
     namespace_selector: LabelSelector | None = None
     ip_block: _Block | None = None
@@ -48,6 +52,8 @@ class _Peer(Model, frozen=True):
 
 
 class _Port(Model, frozen=True):
+    """A port, or a range of ports, that a rule opens."""
+
     protocol: str = "TCP"
     port: int | str | None = None
     end_port: int = 0
@@ -61,17 +67,29 @@ class _Port(Model, frozen=True):
 
 
 class _Rule(Model, frozen=True):
+    """An ingress rule. Without ports it opens all of them, and without peers it admits everyone."""
+
     ports: tuple[_Port, ...] = ()
     peers: tuple[_Peer, ...] = msgspec.field(default=(), name="from")
 
+    def opens(self, port: int, name: str) -> bool:
+        return not self.ports or any(each.covers(port, name) for each in self.ports)
+
+    def admits(self, client: Client, own_namespace: str) -> bool:
+        return not self.peers or any(each.names(client, own_namespace) for each in self.peers)
+
 
 class _Spec(Model, frozen=True):
+    """A NetworkPolicy's `spec`."""
+
     pod_selector: LabelSelector = LabelSelector()
     policy_types: tuple[str, ...] = ()
     ingress: tuple[_Rule, ...] = ()
 
 
 class Policy(Object, frozen=True):
+    """A NetworkPolicy, of which only the ingress is read."""
+
     spec: _Spec = _Spec()
 
     def guards(self, labels: Mapping[str, str]) -> bool:
@@ -79,10 +97,7 @@ class Policy(Object, frozen=True):
 
     def admits(self, client: Client, port: int, port_name: str) -> bool:
         return any(
-            (not rule.ports or any(each.covers(port, port_name) for each in rule.ports))
-            and (
-                not rule.peers or any(p.names(client, self.metadata.namespace) for p in rule.peers)
-            )
+            rule.opens(port, port_name) and rule.admits(client, self.metadata.namespace)
             for rule in self.spec.ingress
         )
 
@@ -94,7 +109,10 @@ class Policy(Object, frozen=True):
 def reaches(
     client: Client, policies: Iterable[Policy], labels: Mapping[str, str], port: int, port_name: str
 ) -> bool:
-    """`policies` are those in the namespace of the pod that has these labels."""
+    """Says whether the client can connect to a port of the pod that has these labels.
+
+    `policies` are those in that pod's namespace.
+    """
     guards = [each for each in policies if each.guards(labels)]
     return not guards or any(each.admits(client, port, port_name) for each in guards)
 

@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from vgpu_api import names, objects, paths, quantity, selectors, text
-from vgpu_api.kube import Kube
+from vgpu_api import names, text
+from vgpu_api.client import paths
+from vgpu_api.client.kube import Kube
+from vgpu_api.k8s import objects, quantity, selectors
 from vgpu_api.vgpunodes import Enforcement, VGPUNode
 from vgpu_cli.doctor import installed
 from vgpu_cli.doctor.findings import AGENT_LOG, Finding, error, ok, warning
@@ -30,11 +32,15 @@ _UNCAPPED_FIX = (
 
 
 class Fleet(NamedTuple):
+    """The cluster's GPU nodes, as the checks see them."""
+
     label: dict[str, str]
+    """The labels by which the DaemonSet chooses its nodes."""
     chosen: dict[str, objects.Node]
     """The nodes that should have an agent."""
     vgpunodes: dict[str, VGPUNode]
     left_behind: list[str]
+    """The nodes that have a VGPUNode but should have no agent."""
 
 
 async def survey(kube: Kube) -> Fleet:
@@ -61,7 +67,8 @@ def agents(fleet: Fleet) -> Iterator[Finding]:
         name
         for name, node in fleet.chosen.items()
         if name not in fleet.vgpunodes
-        or not (name in troubled or quantity.parse(node.status.allocatable.get(names.GPU, 0)))
+        or fleet.vgpunodes[name].status.agent_unavailable
+        or (name not in troubled and not _offers_gpus(node))
     ]
     if not fleet.chosen:
         yield error("No node runs an agent.", label_fix(fleet.label))
@@ -107,21 +114,21 @@ def enforcement(fleet: Fleet) -> Iterator[Finding]:
 
 
 def rivals(fleet: Fleet) -> Iterator[Finding]:
-    yield from _conditions(fleet.vgpunodes, "Conflict", error) or [
-        ok("No agent reports another plugin.")
-    ]
+    found = _conditions(fleet.vgpunodes, "Conflict", error)
+    yield from found or [ok("No agent reports another plugin.")]
 
 
 def runtime(fleet: Fleet) -> Iterator[Finding]:
-    yield from [
+    found = [
         *_conditions(fleet.vgpunodes, "NoRuntime", error),
         *_conditions(fleet.vgpunodes, "RuntimeNotReady", warning),
         *_conditions(fleet.vgpunodes, "RuntimeLeak", warning),
-    ] or [ok("No agent reports a runtime that is missing or leaks GPUs.")]
+    ]
+    yield from found or [ok("No agent reports a runtime that is missing or leaks GPUs.")]
 
 
 def hindrances(vgpunodes: dict[str, VGPUNode]) -> list[Finding]:
-    """What the agents report that keeps a part-GPU pod from running."""
+    """Returns what the agents report that keeps a part-GPU pod from running."""
     kinds = "NVMLUnavailable", "Conflict", "NoRuntime", "RuntimeNotReady"
     found = [each for kind in kinds for each in _conditions(vgpunodes, kind, error)]
     return found + _uncapped(vgpunodes)
@@ -133,12 +140,16 @@ def label_fix(labels: dict[str, str]) -> str:
 
 
 def lacks_its_cap(vgpunode: VGPUNode) -> bool:
-    """Such a node takes no part-GPU slices."""
+    """Says whether the node should cap memory but cannot. It then takes only whole GPUs."""
     return vgpunode.status.missing_cap is not None
 
 
 def _has(vgpunode: VGPUNode, kind: str) -> bool:
     return any(each.type == kind and each.status != "False" for each in vgpunode.status.conditions)
+
+
+def _offers_gpus(node: objects.Node) -> bool:
+    return quantity.parse(node.status.allocatable.get(names.GPU, 0)) != 0
 
 
 def _takes_slices(vgpunode: VGPUNode) -> bool:
@@ -158,7 +169,7 @@ def _conditions(
     level: Callable[[str, str, list[str]], Finding],
     fix: str = "",
 ) -> list[Finding]:
-    """One finding for each cause, in the words of the first node that has it."""
+    """Returns one finding for each reason of a condition, in the words of the first such node."""
     fix = fix or _FIXES[kind]
     by_reason: dict[str, Finding] = {}
     for name, vgpunode in vgpunodes.items():

@@ -3,16 +3,16 @@
 import ipaddress
 from collections.abc import AsyncIterator
 
-from vgpu_api import paths
-from vgpu_api.kube import Kube
-from vgpu_api.objects import Body, Object
+from vgpu_api.client import paths
+from vgpu_api.client.kube import Kube
+from vgpu_api.k8s.objects import Body, Object
 from vgpu_cli.doctor import installed, network
 from vgpu_cli.doctor.findings import Finding, ok, warning
 from vgpu_cli.doctor.network import Client, Policy
 
 _SELECTORS = ("app.kubernetes.io/name in (prometheus,prometheus-agent,vmagent)", "app=prometheus")
 _NAME = "kubernetes.io/metadata.name"
-# With an address that is reserved for examples, so that no real range names it.
+# This address is reserved for examples, so no real range holds it.
 _TENANT = Client("192.0.2.1", "(any)")
 
 
@@ -53,26 +53,28 @@ async def _prometheuses(kube: Kube) -> dict[str, Client]:
         running = {"labelSelector": selector, "fieldSelector": "status.phase=Running"}
         for pod in await kube.list(paths.PODS, Body, running):
             metadata, address = pod["metadata"], pod["status"].get("podIP")
-            if address:
-                namespace = metadata["namespace"]
-                found[f"{namespace}/{metadata['name']}"] = (
-                    Client(address)
-                    if pod["spec"].get("hostNetwork")
-                    else Client(
-                        address, namespace, namespaces.get(namespace, {}), metadata["labels"]
-                    )
-                )
+            if not address:
+                continue
+            namespace = metadata["namespace"]
+            key = f"{namespace}/{metadata['name']}"
+            if pod["spec"].get("hostNetwork"):
+                found[key] = Client(address)
+            else:
+                namespace_labels = namespaces.get(namespace, {})
+                found[key] = Client(address, namespace, namespace_labels, metadata["labels"])
     return found
 
 
 def _cure(ours: Policy | None, namespace: str, addresses: list[str]) -> str:
-    """A list replaces the one before it, so it has what is allowed now as well."""
+    """Says how to let these scrapers in.
+
+    A list in Helm's values replaces the old one, so the cure repeats what is allowed now.
+    """
     if ours is None:
         return "Set monitoring.networkPolicy=true, and run this again."
     if namespace:
-        terms = (
-            t for p in ours.peers if p.namespace_selector for t in p.namespace_selector.requirements
-        )
+        selectors = [peer.namespace_selector for peer in ours.peers if peer.namespace_selector]
+        terms = [term for selector in selectors for term in selector.requirements]
         key, allowed = "allowNamespaces", [n for t in terms if t.key == _NAME for n in t.values]
         allowed.append(namespace)
         caution = f"If it is yours, and no tenant can run pods in {namespace}"

@@ -1,7 +1,8 @@
-"""Real etcd and kube-apiserver, as an ordinary user's processes."""
+"""Real etcd and Kubernetes' control plane, as an ordinary user's processes."""
 
 import copy
 import importlib.resources
+import os
 import secrets
 import subprocess
 from collections.abc import Sequence
@@ -12,9 +13,12 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from vgpu_api import names, paths
-from vgpu_api.kube import Kube, KubeError
-from vgpu_api.kubeconfig import Target
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_api.client.kubeconfig import Target
+from vgpu_api.errors import SetupError
 from vgpu_cli.local import programs
 from vgpu_cli.local.processes import Processes, free_port
 
@@ -26,6 +30,8 @@ WITHOUT_CONTROLLERS = (
 
 
 class ControlPlane:
+    """An etcd and a kube-apiserver that keep all their files in one folder."""
+
     def __init__(
         self,
         folder: Path,
@@ -51,7 +57,7 @@ class ControlPlane:
         self._write_credentials()
         peers = f"http://127.0.0.1:{free_port()}"
         etcd = [
-            self.programs / "etcd",
+            self.program("etcd"),
             f"--data-dir={self.folder / 'etcd'}",
             f"--listen-client-urls={self._etcd}",
             f"--advertise-client-urls={self._etcd}",
@@ -63,7 +69,7 @@ class ControlPlane:
 
     async def start_api_server(self, name: str = "kube-apiserver") -> None:
         api_server = [
-            self.programs / "kube-apiserver",
+            self.program("kube-apiserver"),
             f"--etcd-servers={self._etcd}",
             f"--bind-address={self._address}",
             f"--advertise-address={self._address}",
@@ -85,15 +91,39 @@ class ControlPlane:
         )
 
     async def add_api_server(self, name: str, *flags: str) -> Target:
-        """Another one, on the same etcd."""
+        """Starts another API server on the same etcd."""
         twin = copy.copy(self)
         twin.port, twin._flags = free_port(), [*self._flags, *flags]
         twin.target = Target(str(twin.write_kubeconfig(self.folder / f"kubeconfig-{name}")))
         await twin.start_api_server(name)
         return twin.target
 
+    def program(self, name: str) -> Path:
+        if not os.access(path := self.programs / name, os.X_OK):
+            raise SetupError(
+                f"{path} is missing or cannot be run; delete {self.programs.parent} to have it "
+                "fetched again, or set XDG_CACHE_HOME to a folder that allows programs"
+            )
+        return path
+
+    def command(self, name: str, *flags: str) -> list[object]:
+        """The command that runs kube-scheduler or kube-controller-manager here, without a port."""
+        common = f"--kubeconfig={self.kubeconfig}", "--leader-elect=false", "--secure-port=0"
+        return [self.program(name), *common, *flags]
+
+    def start_controllers(self, *manager_flags: str) -> None:
+        """Starts the controller manager and kube-scheduler."""
+        manager = (
+            f"--service-account-private-key-file={self.signing_key}",
+            f"--root-ca-file={self.certificate}",
+            f"--flex-volume-plugin-dir={self.folder / 'flex-volumes'}",
+            *manager_flags,
+        )
+        for name, flags in ("kube-controller-manager", manager), ("kube-scheduler", ()):
+            self.processes.start(name, self.command(name, *flags))
+
     async def apply_crds(self, folder: Path | None = None) -> None:
-        """By default, those that came with the installed package."""
+        """Applies the CRDs in the folder, or else those that came with the installed package."""
         source = folder or importlib.resources.files("vgpu_crds")
         async with Kube.connect(self.target) as kube:
             for file in source.iterdir():
@@ -103,7 +133,7 @@ class ControlPlane:
 
     def kubectl(self, *arguments: str, stdin: str | None = None) -> str:
         own = [f"--kubeconfig={self.kubeconfig}", f"--cache-dir={self.folder / 'cache'}"]
-        command = [str(self.programs / "kubectl"), *own, *arguments]
+        command = [str(self.program("kubectl")), *own, *arguments]
         return subprocess.check_output(command, input=stdin, text=True)
 
     def write_kubeconfig(

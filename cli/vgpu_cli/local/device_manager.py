@@ -9,9 +9,10 @@ from typing import Any
 
 import grpc
 
-from vgpu_agent.kubelet.pod_resources import channel_to
-from vgpu_api import names, quantity
-from vgpu_api.pods import Pod
+from vgpu_agent.deviceplugin.pod_resources import channel_to
+from vgpu_api import names
+from vgpu_api.k8s import quantity
+from vgpu_api.k8s.pods import Pod
 from vgpu_protos import deviceplugin_pb2 as pb
 from vgpu_protos import deviceplugin_pb2_grpc as plugin_rpc
 from vgpu_protos import podresources_pb2 as listing
@@ -19,17 +20,22 @@ from vgpu_protos import podresources_pb2_grpc as listing_rpc
 
 
 class AdmissionError(Exception):
-    pass
+    """Why the kubelet fails a pod."""
 
 
 @dataclasses.dataclass
 class AdmittedPod:
+    """A pod with the slots and the plugin's answer for each of its containers."""
+
     pod: Pod
     slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     responses: dict[str, pb.ContainerAllocateResponse] = dataclasses.field(default_factory=dict)
+    waiting: str = ""  # Why the plugin has not let its containers start.
 
 
 class DeviceManager(plugin_rpc.RegistrationServicer, listing_rpc.PodResourcesListerServicer):
+    """Takes the plugin's registration, follows its devices, and gives them to pods."""
+
     def __init__(self, folder: Path, on_devices: Callable[[], object] = lambda: None) -> None:
         self.folder = folder
         self.devices: dict[str, bool] = {}
@@ -78,7 +84,7 @@ class DeviceManager(plugin_rpc.RegistrationServicer, listing_rpc.PodResourcesLis
         return reply
 
     async def admit(self, pod: Pod) -> AdmittedPod:
-        """Allocates for each container in turn, and then clears each for starting.
+        """Allocates for each container in turn, and then tries to start them.
 
         After an interruption, it goes on from the first container that has no devices.
         """
@@ -94,13 +100,22 @@ class DeviceManager(plugin_rpc.RegistrationServicer, listing_rpc.PodResourcesLis
                         admitted.slots[container.name] = slots
                     reusable = [slot for slot in reusable if slot not in slots]
                     reusable += [] if container.name in lasting else slots
-            for slots in admitted.slots.values():
-                await self.plugin.PreStartContainer(pb.PreStartContainerRequest(devices_ids=slots))
         except (grpc.aio.AioRpcError, AdmissionError) as error:
             self.pods.pop(pod.metadata.uid, None)
             details = error.details() if isinstance(error, grpc.aio.AioRpcError) else error
             raise AdmissionError(f"Allocate failed due to {details}") from None
+        await self.try_to_start(admitted)
         return admitted
+
+    async def try_to_start(self, admitted: AdmittedPod) -> None:
+        """A refusal fails no pod. The real kubelet tries again, as the caller must."""
+        try:
+            for slots in admitted.slots.values():
+                await self.plugin.PreStartContainer(pb.PreStartContainerRequest(devices_ids=slots))
+        except grpc.aio.AioRpcError as error:
+            admitted.waiting = f"device plugin PreStartContainer rpc failed: {error.details()}"
+        else:
+            admitted.waiting = ""
 
     async def allocate(self, slots: list[str]) -> pb.ContainerAllocateResponse:
         request = pb.AllocateRequest()

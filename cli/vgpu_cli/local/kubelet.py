@@ -1,26 +1,26 @@
-"""A stand-in kubelet: it admits pods through the real agent, but starts no containers.
-
-Run as `python -m vgpu_cli.local.kubelet FOLDER NODE...`, it serves each node from FOLDER/NODE.
-"""
+"""A stand-in kubelet: it admits pods through the real agent, but starts no containers."""
 
 import asyncio
 import functools
 import hashlib
 import json
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from vgpu_api import events, names, paths, tasks
-from vgpu_api.kube import Kube, KubeError, persist
-from vgpu_api.pods import Pod
-from vgpu_api.watching import BY_UID, Mirror
+from vgpu_api import names
+from vgpu_api.client import events, paths
+from vgpu_api.client.failures import KubeError, retry_forever
+from vgpu_api.client.kube import Kube
+from vgpu_api.client.watching import BY_UID, Store
+from vgpu_api.k8s.pods import Pod
+from vgpu_api.process import tasks
 from vgpu_cli.local.device_manager import AdmissionError, AdmittedPod, DeviceManager
 
 # What each container would find in its environment, by container name.
 ENVIRONMENT = "stand-in.kubelet/environment"
 
+_RETRY_START_S = 1
 _MACHINE = {"cpu": "64", "memory": "512Gi", "ephemeral-storage": "1Ti", "pods": "250"}
 
 
@@ -40,7 +40,7 @@ def container_id(uid: str, container: str) -> str:
 
 
 class Kubelet:
-    """Running it again is a restart: like the real one, it remembers who has which devices."""
+    """Admits one node's pods and reports them. Running it again is a restart."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class Kubelet:
         self._news = tasks.Changes()
         self.devices = DeviceManager(folder, self._devices_changed.notify)
         self._outcomes: dict[str, dict[str, Any]] = {}
-        self._pods = Mirror(
+        self._pods = Store(
             kube,
             paths.PODS,
             Pod,
@@ -67,9 +67,10 @@ class Kubelet:
 
     async def run(self, *, admit_pods: bool = True) -> None:
         await self.devices.start()
-        pods = [self._pods.run(), self._keep_pods(), self._keep_reporting()] if admit_pods else []
+        for_pods = self._pods.run, self._keep_pods, self._keep_starting, self._keep_reporting
+        jobs = [self._keep_capacity, *(for_pods if admit_pods else ())]
         try:
-            await tasks.race(self._keep_capacity(), *pods)
+            await tasks.race(*(job() for job in jobs))
         finally:
             await self.devices.stop()
 
@@ -86,6 +87,15 @@ class Kubelet:
         async for _ in self._pods_changed.follow():
             while pod := self._next_to_admit():
                 self._outcomes[pod.metadata.uid] = await self._admit(pod)
+
+    async def _keep_starting(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_START_S)
+            for uid, admitted in list(self.devices.pods.items()):
+                if admitted.waiting and uid in self._outcomes:
+                    await self.devices.try_to_start(admitted)
+                    self._outcomes[uid] = _outcome_of(admitted)
+                    self._news.notify()
 
     def _next_to_admit(self) -> Pod | None:
         """First forgets the pods that have left, and has what is new reported."""
@@ -118,7 +128,10 @@ class Kubelet:
     def _is_due(self, pod: Pod) -> bool:
         if pod.metadata.deletion_timestamp:
             return pod.metadata.uid not in self.devices.pods
-        return pod.metadata.uid in self._outcomes and not (pod.status.start_time or pod.finished)
+        if pod.finished or (outcome := self._outcomes.get(pod.metadata.uid)) is None:
+            return False
+        has_started = pod.status.phase == "Pending" and outcome["status"]["phase"] == "Running"
+        return has_started or not pod.status.start_time
 
     async def _report(self, pod: Pod) -> None:
         uid, path = pod.metadata.uid, paths.pod(pod.metadata.namespace, pod.metadata.name)
@@ -143,25 +156,13 @@ class Kubelet:
                 }
             }
         self._on_admission(admitted)
-        environment = {name: dict(response.envs) for name, response in admitted.responses.items()}
-        now = events.now()
-        containers = [
-            {
-                "name": container.name,
-                "containerID": f"stand-in://{container_id(pod.metadata.uid, container.name)}",
-                "ready": True,
-                "state": {"running": {"startedAt": now}},
-            }
-            for container in pod.spec.containers
-        ]
-        return {
-            "metadata": {"annotations": {ENVIRONMENT: json.dumps(environment)}},
-            "status": {"phase": "Running", "startTime": now, "containerStatuses": containers},
-        }
+        return _outcome_of(admitted)
 
-    async def _write(self, method: str, path: str, body: object) -> None:
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        await persist(
+    async def _write(self, method: str, path: str, body: object, patch: str = "merge") -> None:
+        content_type = (
+            f"application/{patch}-patch+json" if method == "PATCH" else "application/json"
+        )
+        await retry_forever(
             functools.partial(self._try, method, path, body, content_type), f"write {path}"
         )
 
@@ -169,14 +170,27 @@ class Kubelet:
         try:
             await self._kube.request(method, path, body, content_type)
         except KubeError as error:
-            if error.status not in (404, 409):
+            if not error.is_outdated:
                 raise
 
 
-async def _main(folder: str, *nodes: str) -> None:
-    async with Kube.connect() as kube:
-        await tasks.race(*(Kubelet(kube, node, Path(folder, node)).run() for node in nodes))
-
-
-if __name__ == "__main__":
-    asyncio.run(_main(*sys.argv[1:]))
+def _outcome_of(admitted: AdmittedPod) -> dict[str, Any]:
+    """The patch that reports an admitted pod."""
+    pod, now = admitted.pod, events.now()
+    containers: list[dict[str, Any]] = [{"name": each.name} for each in pod.spec.containers]
+    for container in containers:
+        if admitted.waiting:
+            waiting = {"reason": "CreateContainerConfigError", "message": admitted.waiting}
+            container |= {"ready": False, "state": {"waiting": waiting}}
+        else:
+            container |= {
+                "containerID": f"stand-in://{container_id(pod.metadata.uid, container['name'])}",
+                "ready": True,
+                "state": {"running": {"startedAt": now}},
+            }
+    environment = {name: dict(response.envs) for name, response in admitted.responses.items()}
+    phase = "Pending" if admitted.waiting else "Running"
+    return {
+        "metadata": {"annotations": {ENVIRONMENT: json.dumps(environment)}},
+        "status": {"phase": phase, "startTime": now, "containerStatuses": containers},
+    }

@@ -2,7 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
+import functools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -14,25 +17,49 @@ from typing import TypeVar
 import psutil
 
 from vgpu_api.errors import SetupError
+from vgpu_cli.local import programs
 
 T = TypeVar("T")
 
 VGPU = (sys.executable, "-m", "vgpu_cli")
 
-_ports_given: set[int] = set()
+_reserved: set[int] = set()
 
 
 def free_port() -> int:
-    """From below the range of outgoing connections, one of which could otherwise take it first."""
+    """Returns an unused port that no other call returns, in any process, until this one ends.
+
+    It lies below the range of outgoing connections, one of which could otherwise take it first.
+    """
     while True:
         port = 10_300 + int.from_bytes(os.urandom(2)) % 20_000
-        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            if port not in _ports_given:
-                _ports_given.add(port)
+        if _reserve(port):
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
                 return port
 
 
+def _reserve(port: int) -> bool:
+    """Locks the port's byte of a shared file. The kernel unlocks it when this process ends."""
+    if port in _reserved:  # A process is never refused a lock that it holds.
+        return False
+    reservations = _reservations()
+    try:
+        fcntl.lockf(reservations, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+    except (BlockingIOError, PermissionError):
+        return False
+    _reserved.add(port)
+    return True
+
+
+@functools.cache
+def _reservations() -> int:
+    programs.cache().mkdir(parents=True, exist_ok=True)
+    return os.open(programs.cache() / ".ports", os.O_WRONLY | os.O_CREAT, 0o600)
+
+
 class Processes:
+    """A group of child processes, each with a name and a log in the folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.running: dict[str, subprocess.Popen[bytes]] = {}
@@ -53,13 +80,13 @@ class Processes:
                 env={**os.environ, **(env or {})},
                 start_new_session=True,
             )
-        # With its start time, so that a reused ID never names another process.
+        # The start time is recorded too, so that a reused ID never names another process.
         with (self.folder / "pids").open("a") as pids:
             print(child.pid, psutil.Process(child.pid).create_time(), file=pids)
 
     async def stop(self, name: str, *, kill: bool = False) -> int:
         child = self.running.pop(name)
-        child.kill() if kill else child.terminate()
+        child.send_signal(signal.SIGKILL if kill else signal.SIGTERM)
         try:
             return await asyncio.to_thread(child.wait, 15)
         finally:
@@ -74,7 +101,7 @@ class Processes:
     async def until(
         self, check: Callable[[], Awaitable[T | None]], what: str, timeout_s: float = 90
     ) -> T:
-        """Gives up early when a process has died."""
+        """Returns the check's first true result. Gives up early if a process has died."""
         deadline = time.monotonic() + timeout_s
         while not (result := await check()):
             for name, child in self.running.items():

@@ -13,9 +13,12 @@ KUBERNETES = os.environ.get("VGPU_KUBERNETES_VERSION", "1.34")
 CONTROL_PLANE = (f"kubernetes-server {KUBERNETES}.*", f"kubernetes-client {KUBERNETES}.*", "etcd")
 
 
+def cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vgpu"
+
+
 def folder_of(*packages: str) -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "vgpu"
-    return cache / "+".join(package.replace(" ", "-").removesuffix(".*") for package in packages)
+    return cache() / "+".join(package.replace(" ", "-").removesuffix(".*") for package in packages)
 
 
 def are_cached(*packages: str) -> bool:
@@ -35,7 +38,7 @@ async def fetch(*packages: str) -> Path:
 
 
 async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
-    """In a process of its own, so that rattler's threads and memory end with it."""
+    """Installs in a process of its own, so that rattler's threads and memory end with it."""
     shutil.rmtree(prefix, ignore_errors=True)
     installer = await asyncio.create_subprocess_exec(
         sys.executable, "-m", __name__, prefix, *packages, stderr=asyncio.subprocess.PIPE
@@ -43,7 +46,10 @@ async def _install(prefix: Path, packages: tuple[str, ...]) -> None:
     _, errors = await installer.communicate()
     if not are_cached(*packages):
         cause = (errors.decode(errors="replace").strip().splitlines() or ["it was interrupted"])[-1]
-        raise SetupError(f"cannot fetch {', '.join(packages)} from conda-forge: {cause}")
+        raise SetupError(
+            f"cannot fetch {', '.join(packages)} from conda-forge: {cause}. Check that "
+            "conda.anaconda.org can be reached, with HTTPS_PROXY if need be, and try again"
+        )
 
 
 async def _main(prefix: str, *packages: str) -> None:

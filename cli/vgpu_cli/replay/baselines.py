@@ -3,22 +3,23 @@
 import collections
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from vgpu_cli.replay.traces import MILLI
-from vgpu_operator.core.columns import Floats, Mask, Numbers, Scores
-from vgpu_operator.core.node_table import NodeTable
-from vgpu_operator.core.packing.forecast import weighted
-from vgpu_operator.core.packing.policy import Policy, Rating
-from vgpu_operator.core.packing.room import Room
-from vgpu_operator.core.pods import Pod, Shape
+from vgpu_operator.core.cache.node_table import NodeTable
+from vgpu_operator.core.model.columns import Floats, Mask, Numbers, Scores
+from vgpu_operator.core.model.pods import GpuRules, PendingPod, Shape
+from vgpu_operator.core.placement.packing.forecast import weighted
+from vgpu_operator.core.placement.packing.policy import Policy, Rating
+from vgpu_operator.core.placement.packing.room import RoomPolicy
 
-_POINTS = 100  # As kube-scheduler plugins, they score in whole points.
+_POINTS = 100  # The baselines are kube-scheduler plugins, which score in whole points.
 
 
 class _Baseline(Policy):
-    """Ties go by a fixed random order of nodes."""
+    """A policy that scores in whole points, and breaks ties by a fixed random order of nodes."""
 
     def __init__(self, nodes: int, seed: int) -> None:
         self._luck = np.random.default_rng(seed).random(nodes) / 2
@@ -31,7 +32,7 @@ class _Baseline(Policy):
 
 
 class BestFit(_Baseline):
-    """The node with the least CPU and GPU left, each against the largest node's."""
+    """A policy that picks the node with the least CPU and GPU left, relative to the largest."""
 
     def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
         most_cpu = nodes.memo("most cpu", lambda: max(n.allocatable["cpu"] for n in nodes.nodes()))
@@ -41,7 +42,7 @@ class BestFit(_Baseline):
 
 
 class KubeScheduler(_Baseline):
-    """A model of its default, for pods without GPUs: the least allocated node."""
+    """A model of kube-scheduler's default policy, which picks the least allocated node."""
 
     def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
         wanted = dict(shape.footprint.resources)
@@ -52,8 +53,8 @@ class KubeScheduler(_Baseline):
         return self._by_points(np.mean(left, axis=0), rows)
 
 
-class RoomForGpuPods(Room):
-    """As in a cluster whose other pods are left to kube-scheduler."""
+class RoomForGpuPods(RoomPolicy):
+    """Our policy in a cluster that leaves its pods without GPUs to kube-scheduler."""
 
     def __init__(self, nodes: int, seed: int) -> None:
         super().__init__()
@@ -68,7 +69,7 @@ class RoomForGpuPods(Room):
 
 
 class Hami(KubeScheduler):
-    """A model of its default: the fullest node and its emptiest GPU."""
+    """A model of HAMi's default policy, which picks the fullest node and its emptiest GPU."""
 
     def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
         if not shape.asks:
@@ -79,24 +80,37 @@ class Hami(KubeScheduler):
         return self._by_points(10 * fullness, rows, np.where(usable, use, np.inf).argmin(axis=0))
 
 
-class Fgd(_Baseline):
-    """Fragmentation gradient descent, by Weng and others (USENIX ATC 2023). It is told the mix."""
+class _Kind(NamedTuple):
+    """What FGD tells pods apart by."""
 
-    def __init__(self, nodes: int, seed: int, pods: Sequence[Pod]) -> None:
+    cpu: int
+    gpus: int
+    milli: int
+    rules: GpuRules
+
+
+class Fgd(_Baseline):
+    """Fragmentation gradient descent, the policy of Weng and others (USENIX ATC 2023).
+
+    It is told the trace's mix of pods in advance.
+    """
+
+    def __init__(self, nodes: int, seed: int, pods: Sequence[PendingPod]) -> None:
         super().__init__(nodes, seed)
         counts = collections.Counter(
-            (_cpu_of(p.shape), *_gpus_of(p.shape), p.shape.gpu_rules) for p in pods
+            _Kind(_cpu_of(p.shape), *_gpus_of(p.shape), p.shape.gpu_rules) for p in pods
         )
         typical, covered = {}, 0
-        for key, count in counts.most_common():
+        for kind, count in counts.most_common():
             if covered < 0.95 * len(pods):
-                typical[key], covered = count, covered + count
-        wanting = [key for key in typical if key[1]]
-        self._rules = [key[-1] for key in wanting]
-        self._odds = np.array([typical[key] / covered for key in wanting], np.float32)
-        self._cpu, self._count, milli = (
-            np.array([key[:3] for key in wanting], np.float32).reshape(-1, 3).T
-        )
+                typical[kind] = count
+                covered += count
+        wanting = [kind for kind in typical if kind.gpus]
+        self._rules = [kind.rules for kind in wanting]
+        self._odds = np.array([typical[kind] / covered for kind in wanting], np.float32)
+        self._cpu = np.array([kind.cpu for kind in wanting], np.float32)
+        self._count = np.array([kind.gpus for kind in wanting], np.float32)
+        milli = np.array([kind.milli for kind in wanting], np.float32)
         self._sizes, self._size_of = np.unique(milli, return_inverse=True)
 
     def rate(self, nodes: NodeTable, shape: Shape, rows: Numbers, usable: Mask) -> Rating:
@@ -119,7 +133,7 @@ class Fgd(_Baseline):
         return self._by_points(gains.max(axis=0), rows, np.floor(gains * _POINTS).argmax(axis=0))
 
     def _fragments(self, nodes: NodeTable, rows: Numbers, free: Floats, cpu: Numbers) -> Scores:
-        """The free GPU that a typical pod could not use."""
+        """Returns, for each node, how much of its free GPU a typical pod could not use."""
         on_first_gpu = (nodes.allowed_by(rules)[0] for rules in self._rules)
         allowed = nodes.memo(
             "typical", lambda: np.array([*on_first_gpu], bool).reshape(-1, nodes.size).T

@@ -8,12 +8,15 @@ from vgpu_api.errors import SetupError
 from vgpu_cli.replay.playing import Outcome, Script
 from vgpu_cli.views import printing
 from vgpu_cli.views.printing import Report
-from vgpu_operator.core.pods import Booking, Pod
+from vgpu_operator.core.model.allocations import Allocation
+from vgpu_operator.core.model.pods import PendingPod
 
 _PLOT_FROM_LOAD = 70  # Below this, every policy places every pod.
 
 
 class Replay(Report, kw_only=True):
+    """The report of a replay: the size of the trace, and each policy's outcome."""
+
     nodes: int
     gpus: int
     pods: int
@@ -32,18 +35,19 @@ def draw(replay: Replay) -> Iterator[str]:
     yield from printing.table(rows)
 
 
-def write_placements(path: Path, script: Script, placed: Mapping[str, Booking]) -> None:
+def write_placements(path: Path, script: Script, placed: Mapping[str, Allocation]) -> None:
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(["name", "node", "gpus"])
-        for pod in (event for event in script if isinstance(event, Pod)):
-            booking = placed.get(pod.uid)
-            where = (_as_text(booking.node), "|".join(booking.loads)) if booking else ("", "")
-            writer.writerow([_as_text(pod.name), *where])
+        for pod in (event for event in script if isinstance(event, PendingPod)):
+            node = gpus = ""
+            if allocation := placed.get(pod.uid):
+                node, gpus = allocation.node, "|".join(allocation.loads)
+            writer.writerow([_as_text(pod.name), _as_text(node), gpus])
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet would run these as formulas."""
+    """Escapes a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 

@@ -14,24 +14,29 @@ from vgpu_api.errors import InvalidError
 from vgpu_cli.replay import baselines
 from vgpu_cli.replay.traces import MILLI, Nodes, milli_of
 from vgpu_cli.views.printing import Report
-from vgpu_operator.core.decisions import Bind, Refused
-from vgpu_operator.core.packing.policy import Policy
-from vgpu_operator.core.packing.room import Room
+from vgpu_operator.core.decisions import Bind, Unschedulable
+from vgpu_operator.core.model.allocations import Allocation
+from vgpu_operator.core.model.pods import PendingPod
+from vgpu_operator.core.placement.packing.policy import Policy
+from vgpu_operator.core.placement.packing.room import RoomPolicy
 from vgpu_operator.core.planner import Planner
-from vgpu_operator.core.pods import Booking, Pod
 
 _MOST_EVENTS = 2_000_000
 
 
 @dataclasses.dataclass(frozen=True)
 class Departure:
+    """The end of a pod in a script."""
+
     uid: str
 
 
-Script = Sequence[Pod | Departure]
+Script = Sequence[PendingPod | Departure]
 
 
 class Outcome(Report, kw_only=True):
+    """How one policy did on one script."""
+
     policy: str
     idle_percent: float
     placed: int
@@ -47,7 +52,7 @@ def capacity_of(nodes: Nodes) -> int:
 
 
 def script_of(
-    pods: Sequence[Pod], capacity: int, load: float | None, departures: float, seed: int
+    pods: Sequence[PendingPod], capacity: int, load: float | None, departures: float, seed: int
 ) -> Script:
     """`departures` is how many times over the pods are replaced, with the demand held."""
     rng, present = random.Random(seed), list(pods)
@@ -61,7 +66,7 @@ def script_of(
         )
     serial = itertools.count(1)
 
-    def arrivals() -> Iterator[Pod]:
+    def arrivals() -> Iterator[PendingPod]:
         nonlocal demand
         while demand < target:
             pod, number = rng.choice(pods), next(serial)
@@ -75,7 +80,7 @@ def script_of(
         while demand > target:
             demand -= milli_of(present.pop())
         present += arrivals()
-    script: list[Pod | Departure] = list(present)
+    script: list[PendingPod | Departure] = list(present)
     for _ in range(round(departures * len(present))):
         gone = present.pop(rng.randrange(len(present)))
         demand -= milli_of(gone)
@@ -84,9 +89,9 @@ def script_of(
     return script
 
 
-def policy_named(name: str, nodes: Nodes, pods: Sequence[Pod], seed: int) -> Policy:
+def policy_named(name: str, nodes: Nodes, pods: Sequence[PendingPod], seed: int) -> Policy:
     makers: dict[str, Callable[[], Policy]] = {
-        "room": Room,
+        "room": RoomPolicy,
         "room-gpu-only": lambda: baselines.RoomForGpuPods(len(nodes), seed),
         "best-fit": lambda: baselines.BestFit(len(nodes), seed),
         "fgd": lambda: baselines.Fgd(len(nodes), seed, pods),
@@ -101,13 +106,13 @@ def play(
     nodes: Nodes,
     script: Script,
     advance: Callable[[], object] = lambda: None,
-) -> tuple[Outcome, dict[str, Booking]]:
+) -> tuple[Outcome, dict[str, Allocation]]:
     """Also returns where each placed pod went, by UID."""
     began, planner, capacity = time.monotonic(), Planner(policy), capacity_of(nodes)
     for node, (spec, inventory) in nodes.items():
         planner.set_node(node, spec)
         planner.set_inventory(node, inventory)
-    placed: dict[str, Booking] = {}
+    placed: dict[str, Allocation] = {}
     refused: collections.Counter[str] = collections.Counter()
     held: dict[str, int] = {}
     idle, offered, curve, churning = capacity, 0, {}, []
@@ -115,13 +120,13 @@ def play(
         if isinstance(event, Departure):
             churning.append(idle)
             idle += held.pop(event.uid, 0)
-            planner.release(event.uid)
-        elif booking := _place(planner, event):
-            placed[event.uid], held[event.uid] = booking, milli_of(event)
+            planner.bound_pod_gone(event.uid)
+        elif allocation := _place(planner, event):
+            placed[event.uid], held[event.uid] = allocation, milli_of(event)
             idle -= held[event.uid]
         else:
             refused[_class_of(event)] += 1
-        if isinstance(event, Pod) and not churning:
+        if isinstance(event, PendingPod) and not churning:
             offered += milli_of(event)
             curve[100 * offered // capacity] = round(100 * idle / capacity, 2)
         advance()
@@ -139,17 +144,17 @@ def play(
     return outcome, placed
 
 
-def _place(planner: Planner, pod: Pod) -> Booking | None:
-    planner.submit(pod)
-    if isinstance(decision := planner.step(0), Bind):
-        return decision.seats[0].booking
-    if isinstance(decision, Refused) and decision.error:
+def _place(planner: Planner, pod: PendingPod) -> Allocation | None:
+    planner.pod_pending(pod)
+    if isinstance(decision := planner.step(), Bind):
+        return decision.placements[0].allocation
+    if isinstance(decision, Unschedulable) and decision.error:
         raise decision.error
-    planner.withdraw(pod.uid)
+    planner.pod_withdrawn(pod.uid)
     return None
 
 
-def _class_of(pod: Pod) -> str:
+def _class_of(pod: PendingPod) -> str:
     if not pod.shape.asks:
         return "no GPU"
     count = pod.shape.asks[0].gpus

@@ -17,6 +17,8 @@ _TOTAL = re.compile(r"\s*(grand )?totals?:?\s*", re.IGNORECASE)
 
 
 class Row:
+    """One row of a table. Its errors name the file, the row and the column."""
+
     def __init__(self, place: str, cells: dict[str, str]) -> None:
         self._place = place
         self._cells = cells
@@ -40,7 +42,7 @@ class Row:
 
 
 def rows_of(path: Path, columns: Sequence[str]) -> Iterator[Row]:
-    """The header is the first line that names all the columns, in any case and order."""
+    """Yields the rows below the first line that names all the columns, in any case and order."""
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise InvalidError(f"{path} is over 256 MiB; replay a part of it")
@@ -68,10 +70,8 @@ def _header_of(path: Path, lines: list[str], columns: Sequence[str]) -> tuple[in
     missing = list(columns)
     for number, line in enumerate(lines[:_ROWS_BEFORE_HEADER]):
         for separator in _SEPARATORS:
-            header = [
-                _name_of(cell)
-                for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ]
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+            header = [_name_of(cell) for cell in cells]
             missing = min(missing, [column for column in columns if column not in header], key=len)
             if repeated := [column for column in columns if header.count(column) > 1]:
                 raise InvalidError(f"{path} has two columns named {repeated[0]}; keep one")

@@ -6,10 +6,10 @@ from pathlib import Path
 from vgpu_api import names
 from vgpu_api.asks import MAX_GPUS, Ask
 from vgpu_api.errors import InvalidError
-from vgpu_api.quantity import LARGEST, MIB
+from vgpu_api.k8s.quantity import LARGEST, MIB
 from vgpu_cli.replay import tables
-from vgpu_operator.core.nodes import Gpu, Inventory, Node
-from vgpu_operator.core.pods import Footprint, GpuRules, Pod, Shape
+from vgpu_operator.core.model.nodes import Gpu, Inventory, Node
+from vgpu_operator.core.model.pods import Footprint, GpuRules, PendingPod, Shape
 
 MILLI = 1000  # Each GPU is given this many MiB, so that gpu_milli is a pod's memory as it stands.
 
@@ -35,8 +35,8 @@ def read_nodes(path: Path) -> Nodes:
     return nodes
 
 
-def read_pods(path: Path) -> list[Pod]:
-    pods: list[Pod] = []
+def read_pods(path: Path) -> list[PendingPod]:
+    pods: list[PendingPod] = []
     for row in tables.rows_of(path, ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")):
         count = row.number("num_gpu", MAX_GPUS)
         milli = row.number("gpu_milli", MILLI) if count else 0
@@ -44,13 +44,13 @@ def read_pods(path: Path) -> list[Pod]:
             raise row.error("gpu_milli", "write the thousandths of each GPU, from 1 to 1000")
         models = tuple(filter(None, map(str.strip, row.text("gpu_spec").casefold().split("|"))))
         shape = _shape(row.number("cpu_milli"), row.number("memory_mib"), count, milli, models)
-        pods.append(Pod(uid=str(len(pods)), name=row.text("name"), shape=shape))
+        pods.append(PendingPod(uid=str(len(pods)), name=row.text("name"), shape=shape))
     if not pods:
         raise InvalidError(f"{path} lists no pods")
     return pods
 
 
-def milli_of(pod: Pod) -> int:
+def milli_of(pod: PendingPod) -> int:
     return sum(ask.gpus * ask.memory_mib for ask in pod.shape.asks)
 
 

@@ -4,40 +4,44 @@ from collections.abc import Iterator
 
 import msgspec
 
-from vgpu_api import events, names, pods
+from vgpu_api import names
+from vgpu_api.client import events
 from vgpu_api.errors import InvalidError
-from vgpu_api.objects import Body
+from vgpu_api.k8s import pods
 from vgpu_cli import manifests
+from vgpu_cli.check.drafts import Draft
 from vgpu_cli.views.snapshot import Snapshot
 from vgpu_cli.views.verdicts import Explanation, of_pod
-from vgpu_operator.core.refusals import Code
+from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.parsing import declarations
 
 
-def explain(cluster: Snapshot, bodies: list[Body]) -> list[Explanation]:
+def explain(cluster: Snapshot, written: list[Draft]) -> list[Explanation]:
     """Manifests first go through the webhook's code, as they would on being submitted.
 
     Each is judged against the cluster as it is, but those of one gang are judged together.
     """
-    drafts = [_admitted(cluster, body, number) for number, body in enumerate(bodies)]
+    drafts = [_admitted(cluster, each, number) for number, each in enumerate(written)]
     admitted = [draft[0] for draft in drafts if not isinstance(draft, Explanation)]
     for pod in [*admitted, *_replicas(admitted)]:
-        cluster.intake.pending_pod(pod)
+        cluster.handlers.pending_pod(pod)
     return [
         draft
         if isinstance(draft, Explanation)
-        else msgspec.structs.replace(of_pod(cluster.intake, draft[0]), warnings=draft[1])
+        else msgspec.structs.replace(of_pod(cluster.handlers, draft[0]), warnings=draft[1])
         for draft in drafts
     ]
 
 
 def _admitted(
-    cluster: Snapshot, body: Body, number: int
+    cluster: Snapshot, draft: Draft, number: int
 ) -> tuple[pods.Pod, list[str]] | Explanation:
+    body = draft.body
     own = {"uid": f"draft-{number}", "creationTimestamp": events.now()}
     body["metadata"] = {"name": "unnamed", "namespace": cluster.namespace} | body["metadata"] | own
     try:
-        warnings = manifests.admit(body, cluster.intake.dialects, cluster.intake.schedulers)
+        draft.check_fields()
+        warnings = manifests.admit(body, cluster.handlers.dialects, cluster.handlers.schedulers)
         if names.ASKED in body["metadata"].get("annotations", ()):
             warnings.append("it was translated, as it would be only in a namespace that is adopted")
         if named := body["spec"].get("priorityClassName"):
@@ -52,9 +56,11 @@ def _replicas(drafts: list[pods.Pod]) -> Iterator[pods.Pod]:
     """A template stands for many pods, so a gang is filled up with copies of its last one."""
     gangs: dict[str, list[pods.Pod]] = {}
     for pod in drafts:
-        gangs.setdefault(declarations.tenure_of(pod, strict=False).gang, []).append(pod)
+        gangs.setdefault(declarations.membership_of(pod, strict=False).gang, []).append(pod)
     for *others, last in (members for gang, members in gangs.items() if gang):
-        for number in range(len(others) + 1, declarations.tenure_of(last, strict=False).gang_min):
+        for number in range(
+            len(others) + 1, declarations.membership_of(last, strict=False).gang_min
+        ):
             own = {"name": f"{last.metadata.name}-{number}", "uid": f"{last.metadata.uid}-{number}"}
             yield msgspec.structs.replace(
                 last, metadata=msgspec.structs.replace(last.metadata, **own)

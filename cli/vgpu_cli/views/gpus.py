@@ -8,27 +8,38 @@ import typer
 from vgpu_api import text
 from vgpu_api.errors import InvalidError
 from vgpu_api.vgpunodes import VGPUNode
-from vgpu_cli.views import printing, queues
+from vgpu_cli.views import printing, queues, reservations
 from vgpu_cli.views.printing import Report
 from vgpu_cli.views.queues import QueueReport
-from vgpu_operator.cluster import usage
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.core.hosts import Host
-from vgpu_operator.core.nodes import Gpu
+from vgpu_cli.views.reservations import ReservationReport
+from vgpu_operator.core.model.allocations import Allocation, Owner, State
+from vgpu_operator.core.model.node_info import NodeInfo
+from vgpu_operator.core.model.nodes import Gpu
+from vgpu_operator.status import vgpunode_status
+from vgpu_operator.watch.event_handlers import EventHandlers
 
 _BAR = 10
+_RESERVATION = "reservation"
 
 
 class Holder(Report, kw_only=True):
+    """A pod that has part of a GPU, or for which a part is kept."""
+
     pod: str
     memory_mib: int = msgspec.field(name="memoryMiB")
     cores: int
+    kept: str = ""  # "fence" or "hold", for a pod that is not there yet, or "reservation".
 
     def __str__(self) -> str:
-        return f"{self.pod} ({self.memory_mib} MiB" + (f", {self.cores}%)" if self.cores else ")")
+        if self.kept == _RESERVATION:
+            return f"{self.kept} {self.pod}"
+        amounts = f"{self.memory_mib} MiB" + (f", {self.cores}%" if self.cores else "")
+        return (f"{self.kept} for " if self.kept else "") + f"{self.pod} ({amounts})"
 
 
 class GpuReport(Report, kw_only=True):
+    """One GPU. Its totals count only the pods that are bound."""
+
     index: int
     uuid: str
     model: str
@@ -40,9 +51,12 @@ class GpuReport(Report, kw_only=True):
     foreign_mib: int = msgspec.field(name="foreignMiB")
     booked_cores: int
     holders: list[Holder]
+    kept_for: list[Holder]
 
 
 class NodeReport(Report, kw_only=True):
+    """One node with its GPUs."""
+
     name: str
     ready: bool
     reason: str
@@ -52,37 +66,55 @@ class NodeReport(Report, kw_only=True):
 
 
 class Status(Report, kw_only=True):
+    """All that `vgpu status` prints."""
+
     nodes: list[NodeReport]
     queues: list[QueueReport]
+    reservations: list[ReservationReport] = []
     waiting: list[str]
 
 
-def report(intake: Intake, names: Sequence[str], namespace: str | None) -> Status:
+def report(handlers: EventHandlers, names: Sequence[str], namespace: str | None) -> Status:
     """`namespace` narrows the pods that are named. The totals are always whole."""
     for name in names:
-        if name not in intake.vgpunodes:
+        if name not in handlers.vgpunodes:
             raise InvalidError(f"there is no VGPUNode {name}; see kubectl get vgpunodes")
     nodes = [
-        _node(intake.planner.ledger.host(name).settled, intake.vgpunodes[name], namespace)
-        for name in names or sorted(intake.vgpunodes)
+        _node(handlers.planner.view.node(name), handlers.vgpunodes[name], namespace)
+        for name in names or sorted(handlers.vgpunodes)
     ]
-    waiting = (each.subject for each in intake.pending.values())
+    waiting = (each.subject for each in handlers.pending.values())
     keys = sorted(pod.key for pod in waiting if namespace in (None, pod.namespace))
-    return Status(nodes=nodes, queues=queues.report(intake.planner), waiting=keys)
+    view = handlers.planner.view
+    return Status(
+        nodes=nodes,
+        queues=queues.report(view),
+        reservations=reservations.report(view),
+        waiting=keys,
+    )
 
 
-def holders_of(host: Host, gpu: Gpu, namespace: str | None = None) -> list[Holder]:
+def holders_of(node: NodeInfo, gpu: Gpu, namespace: str | None = None) -> list[Holder]:
     holders = (
-        Holder(pod=booking.key, memory_mib=load.memory_mib, cores=load.cores)
-        for booking in host.bookings.values()
-        if (load := booking.loads.get(gpu.uuid))
-        and namespace in (None, booking.footprint.namespace)
+        Holder(pod=each.key, memory_mib=load.memory_mib, cores=load.cores, kept=_kept_by(each))
+        for each in node.allocations.values()
+        if (load := each.loads.get(gpu.uuid))
+        and (namespace in (None, each.namespace) or not each.namespace)
     )
     return sorted(holders, key=lambda holder: (-holder.memory_mib, holder.pod))
 
 
-def _node(host: Host, source: VGPUNode, namespace: str | None) -> NodeReport:
-    summary = usage.summary(host, source.status)
+def _kept_by(allocation: Allocation) -> str:
+    if not allocation.is_tentative:
+        return ""
+    if allocation.owner is Owner.RESERVATION:
+        return _RESERVATION
+    return "fence" if allocation.state is State.FENCED else "hold"
+
+
+def _node(node: NodeInfo, source: VGPUNode, namespace: str | None) -> NodeReport:
+    node_info = node.settled
+    summary = vgpunode_status.summary(node_info, source.status)
     reasons = {gpu.uuid: gpu.reason for gpu in source.status.gpus}
     gpus = [
         GpuReport(
@@ -93,16 +125,17 @@ def _node(host: Host, source: VGPUNode, namespace: str | None) -> NodeReport:
             cordoned=gpu.cordoned,
             reason=reasons[gpu.uuid],
             memory_mib=gpu.memory_mib,
-            booked_memory_mib=host.load(gpu).memory_mib,
+            booked_memory_mib=node_info.load(gpu).memory_mib,
             foreign_mib=gpu.foreign_mib,
-            booked_cores=host.load(gpu).cores,
-            holders=holders_of(host, gpu, namespace),
+            booked_cores=node_info.load(gpu).cores,
+            holders=holders_of(node_info, gpu, namespace),
+            kept_for=[each for each in holders_of(node, gpu, namespace) if each.kept],
         )
-        for gpu in host.gpus
+        for gpu in node_info.gpus
     ]
     return NodeReport(
-        name=host.name,
-        ready=not host.unready,
+        name=node_info.name,
+        ready=not node_info.unready,
         reason=summary["reason"],
         model=summary["model"],
         enforcement=source.status.enforcement,
@@ -128,6 +161,9 @@ def draw(status: Status) -> Iterator[str]:
     if status.queues:
         yield from queues.draw(status.queues)
         yield ""
+    if status.reservations:
+        yield from reservations.draw(status.reservations)
+        yield ""
     if status.waiting:
         named = ", ".join(status.waiting[:5]) + (", ..." if len(status.waiting) > 5 else "")
         yield f"{text.count(len(status.waiting), 'pod')} waiting: {named}"
@@ -135,7 +171,7 @@ def draw(status: Status) -> Iterator[str]:
 
 
 def _rows(gpu: GpuReport) -> Iterator[tuple[str, ...]]:
-    holders = [str(holder) for holder in gpu.holders]
+    holders = [str(holder) for holder in (*gpu.holders, *gpu.kept_for)]
     if gpu.foreign_mib:
         holders.append(f"outside any slice ({gpu.foreign_mib} MiB)")
     health = "unhealthy" if not gpu.healthy else "cordoned" if gpu.cordoned else "healthy"

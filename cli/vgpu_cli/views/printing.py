@@ -11,7 +11,7 @@ from vgpu_cli.flags import Format
 
 
 class Report(msgspec.Struct, rename="camel", kw_only=True):
-    pass
+    """The base of what a command prints, as a table or as JSON or YAML."""
 
 
 def show(report: Any, output: Format, draw: Callable[[Any], Iterable[str]]) -> None:

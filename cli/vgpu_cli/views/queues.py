@@ -4,12 +4,14 @@ from collections.abc import Iterator
 
 from vgpu_cli.views import printing
 from vgpu_cli.views.printing import Report
-from vgpu_operator.cluster import sharing_reports
-from vgpu_operator.core.planner import Planner
-from vgpu_operator.core.sharing.queues import DEFAULT, ROOT, Queue
+from vgpu_operator.core.model.queue_tree import DEFAULT, ROOT, Queue
+from vgpu_operator.core.view import View
+from vgpu_operator.status import queue_status
 
 
 class QueueReport(Report, kw_only=True):
+    """One queue, with what it uses."""
+
     name: str
     parent: str
     weight: float
@@ -21,16 +23,16 @@ class QueueReport(Report, kw_only=True):
     reason: str
 
 
-def report(planner: Planner) -> list[QueueReport]:
-    """Empty where nobody has made a queue."""
-    declared = planner.books.tenancy.tree.declared
+def report(view: View) -> list[QueueReport]:
+    """The list is empty where nobody has made a queue."""
+    declared = view.queues.declared
     if declared == {DEFAULT: Queue(name=DEFAULT)}:
         return []
     return [
         QueueReport(
             name=name, parent=declared[name].parent, weight=declared[name].weight, **summary
         )
-        for name, summary in sorted(sharing_reports.summaries(planner).items())
+        for name, summary in sorted(queue_status.summaries(view).items())
     ]
 
 

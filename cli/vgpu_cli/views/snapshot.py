@@ -4,23 +4,25 @@ import urllib.parse
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from vgpu_api import paths, preflight
+from vgpu_api.client import paths, preflight
+from vgpu_api.client.kube import Kube
+from vgpu_api.client.kubeconfig import Target
 from vgpu_api.errors import InvalidError
-from vgpu_api.kube import Kube
-from vgpu_api.kubeconfig import Target
-from vgpu_api.pods import Pod
-from vgpu_api.sharing import PriorityClass
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.cluster.sources import Sources
+from vgpu_api.k8s.pods import Pod
+from vgpu_api.k8s.policies import PriorityClass
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.parsing.dialects.options import DEFAULT, DialectOptions
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.watch.informers import Informers
 
 Directory = dict[tuple[str, str], str]
 """By namespace and the name that was asked for, a pod's name."""
 
 
 class Snapshot(NamedTuple):
-    intake: Intake
+    """A cluster as it was at one moment, in a planner of its own."""
+
+    handlers: EventHandlers
     namespace: str
     priority_classes: Mapping[str, PriorityClass]
 
@@ -39,10 +41,10 @@ async def take(
 ) -> Snapshot:
     async with Kube.connect(target) as kube:
         await preflight.check(kube)
-        intake = Intake(Planner(), aliases, dialects)
-        await (sources := Sources(kube, intake)).load()
-    intake.resume()
-    return Snapshot(intake, namespace or kube.namespace, sources.sharing.classes.items)
+        handlers = EventHandlers(Planner(server_clock=kube.clock.now), aliases, dialects)
+        await (informers := Informers(kube, handlers)).load()
+    handlers.begin_term()
+    return Snapshot(handlers, namespace or kube.namespace, informers.policies.classes.items)
 
 
 async def read_pods(
@@ -52,7 +54,7 @@ async def read_pods(
     prefix, _, name = given.rpartition("/")
     namespace = cluster.namespace if prefix in ("", "po", "pod", "pods", "gang") else prefix
     kind = "gang" if prefix == "gang" else "pod"
-    known = _first_of_gangs(cluster.intake) if kind == "gang" else _pods_in(cluster.intake)
+    known = _first_of_gangs(cluster.handlers) if kind == "gang" else _pods_in(cluster.handlers)
     homes = [home for home, each in known if each == name] if everywhere else [namespace]
     found: list[Pod] = []
     async with Kube.connect(target) as kube:
@@ -66,19 +68,21 @@ async def read_pods(
     return found
 
 
-def _pods_in(intake: Intake) -> Directory:
-    waiting = ((each.subject.namespace, each.subject.name) for each in intake.pending.values())
-    placed = ((b.footprint.namespace, b.name) for b in intake.planner.ledger.bookings.values())
+def _pods_in(handlers: EventHandlers) -> Directory:
+    waiting = ((each.subject.namespace, each.subject.name) for each in handlers.pending.values())
+    placed = ((each.namespace, each.name) for each in handlers.planner.view.allocations.values())
     return {(home, name): name for home, name in (*waiting, *placed)}
 
 
-def _first_of_gangs(intake: Intake) -> Directory:
-    """One that waits, if any does."""
-    placed = sorted(intake.planner.books.tenancy.members.values(), key=lambda each: each.name)
-    pods = (each.pod for each in intake.pending.values() if each.pod)
-    waiting = sorted(pods, key=lambda pod: (bool(pod.shape.asks), pod.turn))
+def _first_of_gangs(handlers: EventHandlers) -> Directory:
+    """Picks a pod to speak for each gang: one that waits, if any does."""
+    members = (each for gang in handlers.planner.view.gangs.values() for each in gang.values())
+    placed = sorted(members, key=lambda each: each.name)
+    pods = (each.pod for each in handlers.pending.values() if each.pod)
+    waiting = sorted(pods, key=lambda pod: pod.order_in_gang)
     firsts: Directory = {}
-    for gang, name in ((p.tenure.gang, p.name) for group in (waiting, placed) for p in group):
+    for gang, name in ((p.membership.gang, p.name) for group in (waiting, placed) for p in group):
         home, _, gang = gang.partition("/")
-        firsts.setdefault((home, gang), name)
+        for known_as in gang, gang.partition("@")[0]:  # What follows @ tells its runs apart.
+            firsts.setdefault((home, known_as), name)
     return firsts

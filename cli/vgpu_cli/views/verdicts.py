@@ -2,27 +2,27 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from vgpu_api import names, pods, slices, text
+from vgpu_api import names, slices, text
 from vgpu_api.errors import InvalidError
+from vgpu_api.k8s import pods
 from vgpu_api.slices import Slices
 from vgpu_cli.views import gpus, printing
 from vgpu_cli.views.gpus import Holder
 from vgpu_cli.views.printing import Report
-from vgpu_operator.cluster.intake import Intake
-from vgpu_operator.core import explanation
-from vgpu_operator.core.attempt import Plan
-from vgpu_operator.core.hosts import Host
-from vgpu_operator.core.refusals import Change, Code, Eviction, Wait
-from vgpu_operator.core.search import Search
+from vgpu_operator.core.model.node_info import NodeInfo
+from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Eviction
+from vgpu_operator.core.model.requests import Plan
+from vgpu_operator.core.view import NodeVerdict
 from vgpu_operator.parsing import pods as parse_pods
+from vgpu_operator.watch.event_handlers import EventHandlers
 
 _NODES_PER_CAUSE = 10
 _HOLDERS_PER_NODE = 4
 
 
-class NodeVerdict(Report, kw_only=True):
+class NodeReport(Report, kw_only=True):
+    """Whether one node can take the pod, and who is in its way there."""
+
     name: str
     fits: bool
     cause: str = ""
@@ -31,6 +31,8 @@ class NodeVerdict(Report, kw_only=True):
 
 
 class Explanation(Report, kw_only=True):
+    """All that `vgpu explain` prints for one pod."""
+
     pod: str
     result: str
     message: str
@@ -40,21 +42,22 @@ class Explanation(Report, kw_only=True):
     victims: list[str] = []
     by_label: dict[str, dict[str, int]] = {}
     warnings: list[str] = []
-    nodes: list[NodeVerdict] = []
+    nodes: list[NodeReport] = []
 
 
-def of_pod(intake: Intake, pod: pods.Pod) -> Explanation:
+def of_pod(handlers: EventHandlers, pod: pods.Pod) -> Explanation:
     def answer(result: str, message: str) -> Explanation:
         return Explanation(pod=pod.key, result=result, message=message)
 
-    planner, uid = intake.planner, pod.metadata.uid
+    view, uid = handlers.planner.view, pod.metadata.uid
     if pod.finished:
         return answer("Finished", f"It has {pod.status.phase.lower()}, and holds nothing.")
-    if (booking := planner.ledger.bookings.get(uid)) and not booking.tentative:
-        report = answer("Bound", f"Bound to {_place(booking.node, booking.slices)}")
-        report.node, report.slices = booking.node, booking.slices
+    if view.is_placed(uid):
+        allocation = view.allocations[uid]
+        report = answer("Bound", f"Bound to {_place(allocation.node, allocation.slices)}")
+        report.node, report.slices = allocation.node, allocation.slices
         return report
-    if pod.spec.scheduler_name not in intake.schedulers:
+    if pod.spec.scheduler_name not in handlers.schedulers:
         other = pod.spec.scheduler_name or names.DEFAULT_SCHEDULER
         cure = (
             "If it asks for a slice, the webhook missed it: run vgpu doctor, and see that its "
@@ -69,25 +72,25 @@ def of_pod(intake: Intake, pod: pods.Pod) -> Explanation:
         waiting = parse_pods.waiting(pod)
     except InvalidError as error:
         return answer(Code.INVALID, f"Cannot be placed as written: {error}")
-    planner.submit(waiting)
-    report = _outcome(pod.key, uid, planner.foresee(waiting))
-    if uid in planner.backlog.line_of:
-        report.nodes = _verdicts(Search(planner.ledger, waiting.shape))
+    handlers.planner.pod_pending(waiting)
+    report = _outcome(pod.key, uid, view.foresee(waiting))
+    if view.is_queued(uid):
+        report.nodes = list(map(_node_report, view.verdicts(waiting)))
     return report
 
 
-def _outcome(key: str, uid: str, outcome: Plan | Wait) -> Explanation:
-    if isinstance(outcome, Wait):
+def _outcome(key: str, uid: str, outcome: Plan | Diagnosis) -> Explanation:
+    if isinstance(outcome, Diagnosis):
         return Explanation(
             pod=key, result=outcome.code, message=outcome.text, eviction=outcome.eviction or ""
         )
-    own = next(seat.booking for seat in outcome.seats if seat.pod.uid == uid)
-    victims = [victim.member.key for victim in outcome.victims]
+    own = next(placement.allocation for placement in outcome.placements if placement.pod.uid == uid)
+    victims = [victim.allocation.key for victim in outcome.victims]
     when = "now" if outcome.ready else "once terminating pods have gone"
     if victims:
         when = f"by evicting {text.count(len(victims), 'pod')}"
-    if len(outcome.seats) > 1:
-        when += f", with {len(outcome.seats) - 1} more of its gang"
+    if len(outcome.placements) > 1:
+        when += f", with {len(outcome.placements) - 1} more of its gang"
     return Explanation(
         pod=key,
         result="Fits",
@@ -99,37 +102,29 @@ def _outcome(key: str, uid: str, outcome: Plan | Wait) -> Explanation:
     )
 
 
-def count_by(report: Explanation, intake: Intake, label: str) -> None:
+def count_by(report: Explanation, handlers: EventHandlers, label: str) -> None:
     for verdict in report.nodes:
-        node = intake.planner.ledger.host(verdict.name).node
+        node = handlers.planner.view.node(verdict.name).node
         counts = report.by_label.setdefault((node and node.labels.get(label)) or "<none>", {})
         counts[verdict.cause or "fits"] = counts.get(verdict.cause or "fits", 0) + 1
 
 
-def _verdicts(search: Search) -> list[NodeVerdict]:
-    """For this pod alone, without its gang or its queue."""
-    nodes = [NodeVerdict(name=fit.node, fits=True, message="fits") for fit in search.fits()]
-    table = search.ledger.nodes
-    for refusal, rows in reversed(search.refusals().items()):
-        for row in np.flatnonzero(rows):
-            host = table.hosts[row]
-            verdict = NodeVerdict(
-                name=host.name,
-                fits=False,
-                cause=refusal.text,
-                message=explanation.describe_node(search, refusal, host),
-                holders=_holders(host) if Change.ROOM in refusal.retry_on else [],
-            )
-            nodes.append(verdict)
-    return nodes
+def _node_report(verdict: NodeVerdict) -> NodeReport:
+    node, reason, message = verdict
+    if reason is None:
+        return NodeReport(name=node.name, fits=True, message="fits")
+    holders = _holders(node) if ClusterEvent.ROOM in reason.retry_on else []
+    return NodeReport(
+        name=node.name, fits=False, cause=reason.text, message=message, holders=holders
+    )
 
 
-def _holders(host: Host) -> list[Holder]:
-    totals: dict[str, Holder] = {}
-    for holder in (holder for gpu in host.gpus for holder in gpus.holders_of(host, gpu)):
-        total = totals.setdefault(holder.pod, Holder(pod=holder.pod, memory_mib=0, cores=0))
-        total.memory_mib += holder.memory_mib
-        total.cores += holder.cores
+def _holders(node_info: NodeInfo) -> list[Holder]:
+    totals: dict[tuple[str, str], Holder] = {}
+    for holder in (holder for gpu in node_info.gpus for holder in gpus.holders_of(node_info, gpu)):
+        if (total := totals.setdefault((holder.pod, holder.kept), holder)) is not holder:
+            total.memory_mib += holder.memory_mib
+            total.cores += holder.cores
     return sorted(totals.values(), key=lambda holder: (-holder.memory_mib, holder.pod))
 
 
@@ -155,7 +150,7 @@ def draw(report: Explanation) -> Iterator[str]:
             ]
         )
         return
-    by_cause: dict[str, list[NodeVerdict]] = {}
+    by_cause: dict[str, list[NodeReport]] = {}
     for verdict in report.nodes:
         by_cause.setdefault(verdict.cause, []).append(verdict)
     rows = [("NODE", "VERDICT FOR THIS POD ALONE", "HELD BY")]

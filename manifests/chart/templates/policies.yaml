@@ -12,10 +12,14 @@ spec:
   variables:
     - name: bound
       expression: oldObject != null && oldObject.spec.?nodeName.orValue('') != ''
+    - name: byOperator
+      expression: >-
+        oldObject != null &&
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vgpu-operator'
   validations:
     - expression: >-
         oldObject != null || object.spec.?nodeName.orValue('') == '' ||
-        !{{ include "vgpu.asksForSlices" . | indent 8 | trim }}
+        !{{ include "vgpu.needsSlices" . | indent 8 | trim }}
       message: >-
         spec.nodeName bypasses the scheduler, so the pod would get no slice; use a nodeSelector
         on kubernetes.io/hostname
@@ -23,6 +27,10 @@ spec:
         oldObject == null || object.metadata.?annotations[?'vgpu.io/slices'] ==
         oldObject.metadata.?annotations[?'vgpu.io/slices']
       message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
+    - expression: >-
+        oldObject == null || object.metadata.?annotations[?'vgpu.io/asked'] ==
+        oldObject.metadata.?annotations[?'vgpu.io/asked']
+      message: annotation vgpu.io/asked is the webhook's; to ask for something else, recreate the pod
     - expression: >-
         oldObject == null || object.metadata.?annotations == oldObject.metadata.?annotations ||
         [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
@@ -45,6 +53,28 @@ spec:
         !variables.bound || object.metadata.?annotations[?'vgpu.io/preload'] ==
         oldObject.metadata.?annotations[?'vgpu.io/preload']
       message: annotation vgpu.io/preload of a bound pod cannot change; recreate the pod
+    - expression: >-
+        !variables.byOperator || object.metadata.?annotations == oldObject.metadata.?annotations ||
+        [object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key,
+        key.startsWith('vgpu.io/') ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: the operator may change only annotations under vgpu.io
+    - expression: >-
+        !variables.byOperator || object.metadata.?labels == oldObject.metadata.?labels ||
+        [object, oldObject].all(pod, pod.metadata.?labels.orValue({}).all(key,
+        key == 'vgpu.io/untracked' ||
+        object.metadata.?labels[?key] == oldObject.metadata.?labels[?key] ||
+        (key == 'batch.kubernetes.io/controller-uid' && has(oldObject.metadata.deletionTimestamp) &&
+        !object.metadata.?labels[?key].hasValue())))
+      message: >-
+        the operator may change only the label vgpu.io/untracked, and take a terminating pod out
+        of its Job
+    - expression: >-
+        !variables.byOperator || object.metadata.?finalizers == oldObject.metadata.?finalizers ||
+        (oldObject.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == 'Job') &&
+        object.metadata.?finalizers.orValue([]).filter(f, f != 'batch.kubernetes.io/job-tracking') ==
+        oldObject.metadata.?finalizers.orValue([]).filter(f, f != 'batch.kubernetes.io/job-tracking'))
+      message: the operator may change only the finalizer by which a Job tracks its pod
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -91,7 +121,41 @@ spec:
         object.metadata.?labels == oldObject.metadata.?labels &&
         object.metadata.?annotations == oldObject.metadata.?annotations)
       message: an agent may not change a spec, labels or annotations
-{{- range list "vgpu-pods" "vgpu-bindings" "vgpu-agents" }}
+    - expression: >-
+        request.resource.resource != 'nodes' || ['capacity', 'allocatable'].all(side,
+        [object, oldObject].all(node, node.?status[?side].orValue({}).all(name,
+        name.startsWith('vgpu.io/') || name == 'nvidia.com/gpu.sliced' ||
+        object.?status[?side][?name] == oldObject.?status[?side][?name] ||
+        (name.contains('/') && !object.?status[?side][?name].hasValue() &&
+        string(oldObject.status[side][name]) == '0'))))
+      message: an agent may change only its own resources, and remove another plugin's at zero
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-quota-order
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: ["", batch, apps]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourcequotas/status, jobs/status, replicasets/status, statefulsets/status]
+  matchConditions:
+    - name: by-the-operator
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vgpu-operator'
+  validations:
+    - expression: >-
+        object.?status == oldObject.?status &&
+        object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        [object, oldObject].all(each, each.metadata.?annotations.orValue({}).all(key,
+        key in ['vgpu.io/quota-order', 'vgpu.io/woken'] ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
+      message: the operator may change only the annotations vgpu.io/quota-order and vgpu.io/woken
+{{- range list "vgpu-pods" "vgpu-bindings" "vgpu-agents" "vgpu-quota-order" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

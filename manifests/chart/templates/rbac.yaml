@@ -21,7 +21,12 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction, events], verbs: [create]}
+  # The policy vgpu-pods narrows this to our own keys and the finalizer of Jobs.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # The policy vgpu-quota-order narrows these three to annotations of our own.
+  - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+  - {apiGroups: [apps], resources: [replicasets/status, statefulsets/status], verbs: [patch]}
   - {apiGroups: [""], resources: [nodes, namespaces, resourcequotas], verbs: [list, watch]}
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
@@ -31,13 +36,32 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [vgpu.io], resources: [vgpunodes, vgpuqueues], verbs: [list, watch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status, vgpuqueues/status], verbs: [patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpureservations], verbs: [list, watch]}
+  - {apiGroups: [vgpu.io], resources: [vgpureservations/status], verbs: [patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
-  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai]
+  - apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io, scheduling.sigs.k8s.io, scheduling.run.ai, scheduling.k8s.io]
     resources: [podgroups]
     verbs: [list, watch]
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status], verbs: [patch]}
-  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [podgroups/status], verbs: [patch]}
+  # The owners of pods, from which gangs and queues are read.
+  - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
+  - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
+  - apiGroups: [kubeflow.org]
+    resources: [mpijobs, pytorchjobs, tfjobs, xgboostjobs, jaxjobs, notebooks, scheduledworkflows]
+    verbs: [get]
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+  - {apiGroups: [ray.io], resources: [rayclusters, rayjobs, rayservices], verbs: [get]}
+  - {apiGroups: [serving.knative.dev], resources: [revisions], verbs: [get]}
+  - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get]}
+  - {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get]}
+  - {apiGroups: [machinelearning.seldon.io], resources: [seldondeployments], verbs: [get]}
+  - {apiGroups: [tekton.dev], resources: [taskruns, pipelineruns], verbs: [get]}
+  - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [get]}
+  - {apiGroups: [workspace.devfile.io], resources: [devworkspaces], verbs: [get]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [vgpu-webhook]

@@ -16,7 +16,7 @@ metadata:
   name: vgpu-webhook
 webhooks:
   {{- if ne .Values.adopt "never" }}
-  # Rewrites other projects' requests as ours. The next webhook then admits the pod.
+  # Adds our words to other projects' requests. The next webhook then admits the pod.
   - name: adopt.vgpu.io
     {{- include "vgpu.webhookCall" . | nindent 4 }}
     clientConfig:
@@ -33,9 +33,11 @@ webhooks:
         # With this pod, the GPU Operator tries NVIDIA's plugin on a node that is still its own.
         - {key: app, operator: NotIn, values: [nvidia-device-plugin-validator]}
     matchConditions:
-      - name: speaks-a-dialect
+      # A later webhook can add a container in a dialect to a pod in our words.
+      - name: speaks-a-dialect-or-ours
         expression: >-
           {{- include "vgpu.speaksADialect" . | nindent 10 }}
+          || {{ include "vgpu.needsSlices" . | indent 10 | trim }}
   {{- end }}
   - name: pods.vgpu.io
     {{- include "vgpu.webhookCall" . | nindent 4 }}
@@ -59,17 +61,53 @@ webhooks:
   # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
   # A selector has no "or", so there are two. No namespace matches both.
   - name: queued.no-gpu.vgpu.io
-    {{- include "vgpu.noGpuCall" . | nindent 4 }}
+    {{- include "vgpu.noGpuCall" (dict "root" . "adopted" false) | nindent 4 }}
     namespaceSelector:
       matchExpressions:
         - {key: vgpu.io/queue, operator: Exists}
+        {{- if eq .Values.adopt "everywhere" }}
+        - {key: vgpu.io/adopt, operator: In, values: ["false"]}
+        {{- else if ne .Values.adopt "never" }}
+        - {key: vgpu.io/adopt, operator: NotIn, values: ["true"]}
+        {{- end }}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
   {{- if ne .Values.adopt "never" }}
   - name: adopted.no-gpu.vgpu.io
-    {{- include "vgpu.noGpuCall" . | nindent 4 }}
+    {{- include "vgpu.noGpuCall" (dict "root" . "adopted" true) | nindent 4 }}
     namespaceSelector:
       matchExpressions:
         {{- include "vgpu.adoptedNamespaces" . | trim | nindent 8 }}
-        - {key: vgpu.io/queue, operator: DoesNotExist}
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
   {{- end }}
+  # Puts back what we rewrote, when a manifest is applied again. It gets only updates that the API
+  # server would refuse without it, so no other waits for us.
+  - name: reapply.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: {{ .Release.Namespace }}, path: /reapply}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods]}
+    matchConditions:
+      - name: undoes-a-rewrite
+        expression: >-
+          object.spec != oldObject.spec && (
+          object.spec.?schedulerName != oldObject.spec.?schedulerName ||
+          object.spec.?nodeName != oldObject.spec.?nodeName ||
+          (has(object.spec.nodeName) && object.spec.?affinity != oldObject.spec.?affinity) ||
+          oldObject.spec.?tolerations.orValue([]).exists(t, t.?effect.orValue('') == 'NoSchedule' &&
+          !(t in object.spec.?tolerations.orValue([]))) ||
+          ['containers', 'initContainers'].exists(kind,
+          object.spec[?kind].orValue([]).map(c, [c.?resources, c.?env]) !=
+          oldObject.spec[?kind].orValue([]).map(c, [c.?resources, c.?env])))
+  # Refuses another scheduler's Binding while it is our turn on a contested node. Without rules it is
+  # never called. The operator adds those, for the nodes in question, and removes them.
+  - name: bar.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 3
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: {{ .Release.Namespace }}, path: /bar}

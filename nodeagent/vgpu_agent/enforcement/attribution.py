@@ -7,12 +7,12 @@ from vgpu_agent.enforcement import cgroups, shared_region
 from vgpu_agent.enforcement.cgroups import Owner
 from vgpu_agent.gpus.cards import Reading
 from vgpu_agent.host import Host
-from vgpu_api.pods import Pod
+from vgpu_api.k8s.pods import Pod
 from vgpu_api.slices import Slice, Slices
 
 
 @dataclasses.dataclass
-class Use:
+class ContainerUsage:
     """One container's processes on one GPU."""
 
     pod: Pod
@@ -28,52 +28,55 @@ class Use:
 
 
 @dataclasses.dataclass
-class Census:
-    uses: list[Use] = dataclasses.field(default_factory=list)
+class MeasuredUsage:
+    """What one poll found on all GPUs, by container."""
+
+    uses: list[ContainerUsage] = dataclasses.field(default_factory=list)
     foreign_mib: dict[str, int] = dataclasses.field(default_factory=dict)
-    """Only for the GPUs whose processes NVML listed."""
+    """The memory held outside any slice, for each GPU whose processes NVML listed."""
 
 
-def take(
+def measure(
     readings: Mapping[str, Reading],
     pods: Iterable[Pod],
     slices_of: Callable[[Pod], Slices],
     host: Host,
-) -> Census:
+) -> MeasuredUsage:
     pods = list(pods)
     owners = cgroups.owners_by_id(pods)
     busy = any(reading.processes for reading in readings.values())
     held = {pod.metadata.uid: slices_of(pod) for pod in pods} if busy else {}
-    census = Census()
+    measured = MeasuredUsage()
     for gpu, reading in readings.items():
         if reading.processes is None:
             continue
-        uses: dict[tuple[str, str], Use] = {}
-        strangers = {True: 0, False: 0}
+        uses: dict[tuple[str, str], ContainerUsage] = {}
+        foreign_mib = unknown_mib = 0
         for process in reading.processes:
             owner = cgroups.owner_of(process.pid, owners, host)
             if isinstance(owner, Owner):
                 uid = owner.pod.metadata.uid
                 own = next((s for s in held[uid].get(owner.container, ()) if s.gpu == gpu), None)
                 use = uses.setdefault(
-                    (uid, owner.container), Use(*owner, gpu, own, bool(held[uid]))
+                    (uid, owner.container), ContainerUsage(*owner, gpu, own, bool(held[uid]))
                 )
                 use.pids.append(process.pid)
                 use.memory_mib += process.memory_mib or 0
                 use.compute_percent += process.compute_percent
+            elif owner.is_foreign:
+                foreign_mib += process.memory_mib or 0
             else:
-                strangers[owner.certain] += process.memory_mib or 0
+                unknown_mib += process.memory_mib or 0
         for use in uses.values():
             if use.slice and use.memory_mib > use.slice.memory_mib:
                 use.capped = sum(shared_region.is_open_in(pid, host) for pid in use.pids)
-        census.uses += uses.values()
-        outside = strangers[True] + sum(use.memory_mib for use in uses.values() if not use.slice)
-        # Memory of unknown owners may lie inside slices, as far as those are not used already.
-        unseen = _booked_on(gpu, held.values()) - sum(
-            u.memory_mib for u in uses.values() if u.slice
-        )
-        census.foreign_mib[gpu] = outside + max(0, strangers[False] - max(0, unseen))
-    return census
+        measured.uses += uses.values()
+        foreign_mib += sum(use.memory_mib for use in uses.values() if not use.slice)
+        # Memory of unknown owners may lie in the parts of slices that nobody is seen to use.
+        used_mib = sum(use.memory_mib for use in uses.values() if use.slice)
+        unused_mib = max(0, _booked_on(gpu, held.values()) - used_mib)
+        measured.foreign_mib[gpu] = foreign_mib + max(0, unknown_mib - unused_mib)
+    return measured
 
 
 def _booked_on(gpu: str, pods: Iterable[Slices]) -> int:

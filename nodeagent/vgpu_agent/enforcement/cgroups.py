@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vgpu_agent.host import Host
-from vgpu_api.pods import Pod
+from vgpu_api.k8s.pods import Pod
 
 _CONTAINER_ID = re.compile(r"(?<!conmon-)(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 _KUBERNETES = re.compile(r"kubepods|k8s\.io|cri-containerd|crio-")
@@ -16,14 +16,16 @@ _ROOT = "/sys/fs/cgroup"
 
 
 class Owner(NamedTuple):
+    """The container in which a process runs."""
+
     pod: Pod
     container: str
 
 
-class Stranger(NamedTuple):
+class UnknownOwner(NamedTuple):
     """A process in no known container."""
 
-    certain: bool  # False where it has ended, or its container may be too new to be known.
+    is_foreign: bool  # False where it has ended, or its container may be too new to be known.
 
 
 def owners_by_id(pods: Iterable[Pod]) -> dict[str, Owner]:
@@ -35,15 +37,15 @@ def owners_by_id(pods: Iterable[Pod]) -> dict[str, Owner]:
     }
 
 
-def owner_of(pid: int, owners: dict[str, Owner], host: Host) -> Owner | Stranger:
+def owner_of(pid: int, owners: dict[str, Owner], host: Host) -> Owner | UnknownOwner:
     try:
         paths = (host.proc / str(pid) / "cgroup").read_text(errors="replace")
     except OSError:
-        return Stranger(certain=False)
+        return UnknownOwner(is_foreign=False)
     # The outermost counts: a container can make cgroups below its own, under any name.
     for found in _CONTAINER_ID.findall(paths):
-        return owners.get(found) or Stranger(certain=not _KUBERNETES.search(paths))
-    return Stranger(certain=not _KUBERNETES.search(paths))
+        return owners.get(found) or UnknownOwner(is_foreign=not _KUBERNETES.search(paths))
+    return UnknownOwner(is_foreign=not _KUBERNETES.search(paths))
 
 
 def is_unified(host: Host) -> bool:

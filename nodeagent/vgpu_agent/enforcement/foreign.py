@@ -8,7 +8,7 @@ _LEAST_CHANGE_MIB = 128
 
 
 class ForeignMemory:
-    """The figure rises once two polls agree, and falls once it has been lower for a while."""
+    """The foreign memory of each GPU. It rises once two polls agree, and falls after a while."""
 
     def __init__(self) -> None:
         self.mib: dict[str, int] = {}

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from vgpu_agent.enforcement.driver_limits import DriverLimits
 from vgpu_agent.enforcement.libraries import Libraries
-from vgpu_agent.view import NodeView
-from vgpu_api.objects import Condition
+from vgpu_agent.node.view import NodeView
+from vgpu_api.k8s.objects import Condition
 from vgpu_api.slices import Slice
 from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, Enforcement
 
 
 class Levels:
-    """`libraries` is None where preloading is switched off."""
+    """Says which level of enforcement works. `libraries` is None where preloading is off."""
 
     def __init__(self, node: NodeView, driver: DriverLimits, libraries: Libraries | None) -> None:
         self._node = node

@@ -15,7 +15,7 @@ _ELF = b"\x7fELF"
 
 
 class Libraries:
-    """A version is named by its file."""
+    """The versions of the library that are in use. Each is known by the name of its file."""
 
     def __init__(self, state_dir: Path) -> None:
         self.delivered = state_dir / "delivered" / "libvgpu.so"

@@ -10,9 +10,9 @@ from vgpu_agent import state
 from vgpu_agent.enforcement import shared_region
 from vgpu_agent.enforcement.libraries import Libraries
 from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER
-from vgpu_agent.kubelet.grants import Grant
+from vgpu_agent.slices.checkpoint import Grant
+from vgpu_agent.slices.container_edits import ContainerEdits, Mount
 from vgpu_api import variables
-from vgpu_protos import deviceplugin_pb2 as pb
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,10 @@ _PRELOADED_ON_GKE = (
 
 
 class Preload:
-    """`state_dir` must have the same path on the host as in the agent's container."""
+    """Keeps the files that containers mount to run under HAMi-core's library.
+
+    `state_dir` must have the same path on the host as in the agent's container.
+    """
 
     def __init__(self, state_dir: Path, libraries: Libraries) -> None:
         self._libraries = libraries
@@ -34,23 +37,20 @@ class Preload:
         self._list = state_dir / "ld.so.preload"
         self._gke_list = state_dir / "ld.so.preload.gke"
 
-    def add_to(self, response: pb.ContainerAllocateResponse, grant: Grant) -> None:
-        self.prepare(grant)
-        response.envs.update(variables.of_library(grant.slices))
+    def edits_for(self, grant: Grant, *, on_gke: bool) -> ContainerEdits:
         # The file is mounted alone. Given its folder, a tenant could swap it for a link to one of
         # the host's files, which the runtime would mount at the next start.
         if self._libraries.can_seed_for(grant.library):
             shared = dict.fromkeys(shared_region.PATHS_IN_CONTAINER, self._region_of(grant))
         else:
             shared = {posixpath.dirname(variables.SHARED_REGION_PATH): self._cache_of(grant)}
-        on_gke = any(mount.container_path == GKE_DRIVER_IN_CONTAINER for mount in response.mounts)
-        for inside, outside, read_only in (
-            (variables.LIBRARY_PATH, self._libraries.folder / grant.library, True),
-            ("/etc/ld.so.preload", self._gke_list if on_gke else self._list, True),
-            *((inside, outside, False) for inside, outside in shared.items()),
-            ("/tmp/vgpulock", self._lock, False),
-        ):
-            response.mounts.add(container_path=inside, host_path=str(outside), read_only=read_only)
+        mounts = (
+            Mount(variables.LIBRARY_PATH, str(self._libraries.folder / grant.library)),
+            Mount("/etc/ld.so.preload", str(self._gke_list if on_gke else self._list)),
+            *(Mount(inside, str(outside), read_only=False) for inside, outside in shared.items()),
+            Mount("/tmp/vgpulock", str(self._lock), read_only=False),
+        )
+        return ContainerEdits(env=variables.of_library(grant.slices), mounts=mounts)
 
     def prepare(self, *grants: Grant, starting: bool = False) -> None:
         """The kubelet replays our answer after a reboot, so its paths must be there again.

@@ -14,7 +14,7 @@ from elftools.elf.elffile import ELFFile
 
 from vgpu_agent.host import Host
 from vgpu_api import variables
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 from vgpu_api.slices import Slice
 
 # The second is where the library looks if no variable tells it.
@@ -28,7 +28,7 @@ _UNLOCKED = _Semaphore(1, 128)  # As glibc's sem_init writes one that processes 
 
 
 class Layout(ctypes.Structure):
-    """Version 1.2, with the library's own names for the fields."""
+    """The region's structure in version 1.2, with the library's own names for the fields."""
 
     _fields_ = (
         ("initialized_flag", c_int32),

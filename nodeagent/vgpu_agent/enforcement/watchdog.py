@@ -3,22 +3,22 @@
 import dataclasses
 from collections.abc import Callable, Container, Iterable
 
-from vgpu_agent.enforcement.attribution import Use
-from vgpu_agent.profile import Profile
-from vgpu_api.events import Event, Subject
-from vgpu_api.vgpunodes import Violation
+from vgpu_agent.enforcement.attribution import ContainerUsage
+from vgpu_agent.node.profile import Profile
+from vgpu_api.client.events import Event, Subject
+from vgpu_api.vgpunodes import REPEAT_REPORT_S, Violation
 
 _TOLERANCE = 1.1
 _TOLERANCE_MIB_PER_PROCESS = 512
 # The library misses loaded code, graphs and the stacks of kernels: up to 1,940 MiB on an H100.
 _TOLERANCE_MIB_PER_CAPPED_PROCESS = 2560
-# The operator acts only on a report that has just changed, so a lasting one is repeated.
-_REPEAT_EVERY_S = 15
 
 
 @dataclasses.dataclass
 class Breach:
-    use: Use
+    """A container's use of a GPU beyond its slice, over consecutive polls."""
+
+    use: ContainerUsage
     sightings: int = 0
     grave_since: float | None = None
     report: Violation | None = None
@@ -47,8 +47,10 @@ class Breach:
 
 
 class Watchdog:
-    def __init__(self, tell: Callable[[Event], object]) -> None:
-        self._tell = tell
+    """Follows breaches from poll to poll, and reports the grave ones that last."""
+
+    def __init__(self, record: Callable[[Event], object]) -> None:
+        self._record = record
         self._breaches: dict[tuple[str, str, str], Breach] = {}
 
     @property
@@ -61,7 +63,7 @@ class Watchdog:
 
     def review(
         self,
-        uses: Iterable[Use],
+        uses: Iterable[ContainerUsage],
         profile: Profile,
         now: float,
         preloaded: Container[tuple[str, str]] = (),
@@ -80,11 +82,11 @@ class Watchdog:
                 breach.use = use
                 breach.sightings += 1
                 if breach.sightings == 2:
-                    self._tell(Event(Subject.of("Pod", use.pod), breach.kind, str(breach)))
-                _time(breach, profile, now)
+                    self._record(Event(Subject.of("Pod", use.pod), breach.kind, str(breach)))
+                _update_report(breach, profile, now)
 
 
-def _is_over(use: Use, *, tolerant: bool) -> bool:
+def _is_over(use: ContainerUsage, *, tolerant: bool) -> bool:
     if use.slice is None:
         return True
     tolerated = (
@@ -95,13 +97,13 @@ def _is_over(use: Use, *, tolerant: bool) -> bool:
     return use.memory_mib > (tolerated if tolerant else use.slice.memory_mib)
 
 
-def _time(breach: Breach, profile: Profile, now: float) -> None:
+def _update_report(breach: Breach, profile: Profile, now: float) -> None:
     if not breach.grave or profile.watchdog != "evict":
         breach.grave_since = breach.report = None
         return
     if breach.grave_since is None:
         breach.grave_since = now
     seconds = int(now - breach.grave_since)
-    due = breach.report.seconds + _REPEAT_EVERY_S if breach.report else profile.evict_after_seconds
+    due = breach.report.seconds + REPEAT_REPORT_S if breach.report else profile.evict_after_seconds
     if seconds >= due:
         breach.report = Violation(breach.use.pod.metadata.uid, str(breach), seconds)

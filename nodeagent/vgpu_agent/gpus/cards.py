@@ -6,7 +6,7 @@ from vgpu_api.vgpunodes import Topology
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
-    """What does not change while the driver is loaded."""
+    """The facts about a GPU that do not change while the driver is loaded."""
 
     uuid: str
     index: int
@@ -18,6 +18,8 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Process(msgspec.Struct, frozen=True):
+    """A process that NVML lists on a GPU."""
+
     pid: int
     memory_mib: int | None
     compute_percent: int = 0

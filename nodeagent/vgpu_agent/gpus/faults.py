@@ -12,6 +12,8 @@ from vgpu_agent.state import StateFile
 
 
 class Fault(msgspec.Struct, frozen=True, kw_only=True):
+    """Why one GPU is out of service."""
+
     id: str
     card: Card  # A lost GPU tells NVML nothing, not even its UUID.
     reason: str
@@ -20,7 +22,7 @@ class Fault(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Faults:
-    """`on_change` gets the card, and its new fault or None."""
+    """The open faults, which are kept on disk. `on_change` gets a card's new fault, or None."""
 
     def __init__(
         self,

@@ -4,23 +4,25 @@ import dataclasses
 
 import msgspec
 
-from vgpu_agent import nvml
+from vgpu_agent.gpus import nvml
 from vgpu_agent.gpus.cards import Card
+from vgpu_agent.gpus.nvml import Handle, Library, NvmlError, api
 from vgpu_agent.host import Host
-from vgpu_agent.nvml import Handle, Library, NvmlError, api
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 from vgpu_api.vgpunodes import Topology
 
 
 @dataclasses.dataclass
 class Inventory:
+    """The GPUs that NVML lists. `unreadable` has the error of each index that did not answer."""
+
     cards: list[Card] = dataclasses.field(default_factory=list)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
     handles: dict[str, Handle] = dataclasses.field(default_factory=dict, compare=False)
 
 
 def read(library: Library) -> Inventory:
-    """Without the topology. One GPU that fails to answer does not hide the others."""
+    """It leaves out the topology. One GPU that fails to answer does not hide the others."""
     found = Inventory()
     for index in range(library.nvmlDeviceGetCount()):
         try:

@@ -14,6 +14,8 @@ _REPEAT_AFTER_S = 120
 
 
 class LoadSampler:
+    """Keeps a sample of the load, and renews it only when that is worth a write."""
+
     def __init__(self) -> None:
         self.sample = LoadSample()
         self._polls = _POLLS_BETWEEN_SAMPLES

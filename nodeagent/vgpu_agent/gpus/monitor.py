@@ -7,12 +7,11 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from vgpu_agent import nvml, threads
-from vgpu_agent.gpus import xids
+from vgpu_agent.gpus import nvml, threads, xids
 from vgpu_agent.gpus.faults import Faults
+from vgpu_agent.gpus.nvml import NvmlError, api
 from vgpu_agent.gpus.sensor import Sensor, Survey
 from vgpu_agent.gpus.xids import XidTable
-from vgpu_agent.nvml import NvmlError, api
 
 log = logging.getLogger(__name__)
 
@@ -33,13 +32,15 @@ _CURES = {
 
 
 class Outage(NamedTuple):
-    """NVML as a whole does not work."""
+    """Why NVML as a whole does not work."""
 
     reason: str
     message: str
 
 
 class Monitor:
+    """Polls the GPUs and listens for their events, in threads, and records their faults."""
+
     def __init__(
         self,
         sensor: Sensor,

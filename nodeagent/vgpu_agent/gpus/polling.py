@@ -2,11 +2,10 @@
 
 import time
 
-from vgpu_agent import nvml
-from vgpu_agent.gpus import inventory
+from vgpu_agent.gpus import inventory, nvml
 from vgpu_agent.gpus.cards import Process, Reading
-from vgpu_agent.nvml import Handle, Library, NvmlError, api
-from vgpu_api.quantity import MIB
+from vgpu_agent.gpus.nvml import Handle, Library, NvmlError, api
+from vgpu_api.k8s.quantity import MIB
 
 _RECOVERY_ACTIONS = {
     1: "a GPU reset",

@@ -4,17 +4,18 @@ import dataclasses
 import time
 from collections.abc import Callable
 
-from vgpu_agent import nvml
-from vgpu_agent.gpus import inventory, polling
+from vgpu_agent.gpus import inventory, nvml, polling
 from vgpu_agent.gpus.cards import Card, Reading
 from vgpu_agent.gpus.inventory import Inventory
+from vgpu_agent.gpus.nvml import Handle, Library, NvmlError
 from vgpu_agent.gpus.subscription import GpuEvent, Subscription
 from vgpu_agent.host import Host
-from vgpu_agent.nvml import Handle, Library, NvmlError
 
 
 @dataclasses.dataclass(frozen=True)
 class Survey:
+    """What one poll of all GPUs found."""
+
     driver_version: str = ""
     cards: tuple[Card, ...] = ()
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
@@ -24,6 +25,8 @@ class Survey:
 
 
 class Sensor:
+    """Takes surveys through NVML, and starts NVML afresh after it fails."""
+
     def __init__(self, load: Callable[[], Library], host: Host | None) -> None:
         self._load = load
         self._host = host
@@ -58,7 +61,7 @@ class Sensor:
         return None
 
     def device(self, uuid: str) -> tuple[Library, Handle]:
-        """Safe beside the other methods."""
+        """This one method may run beside the others."""
         if (handle := self._inventory.handles.get(uuid)) is None or self._library is None:
             raise NvmlError(nvml.api.NVML_ERROR_GPU_NOT_FOUND)
         return self._library, handle

@@ -4,8 +4,8 @@ import logging
 from collections.abc import Container
 from typing import NamedTuple
 
-from vgpu_agent import nvml
-from vgpu_agent.nvml import Handle, Library, NvmlError, api
+from vgpu_agent.gpus import nvml
+from vgpu_agent.gpus.nvml import Handle, Library, NvmlError, api
 
 log = logging.getLogger(__name__)
 
@@ -19,11 +19,15 @@ _WANTED = (
 
 
 class GpuEvent(NamedTuple):
+    """One health event of NVML."""
+
     uuid: str | None  # None where NVML cannot say which GPU it was.
     xid: int | None
 
 
 class Subscription:
+    """An NVML event set, with the GPUs that are registered in it."""
+
     def __init__(self, library: Library, warned: set[str]) -> None:
         """`warned` outlives the subscription, so that each skipped GPU is mentioned once."""
         self.failed: dict[str, str] = {}
@@ -46,7 +50,7 @@ class Subscription:
         self.failed = {uuid: why for uuid, why in self.failed.items() if uuid in present}
 
     def wait(self, timeout_ms: int) -> GpuEvent | None:
-        """Only while `active`."""
+        """Call it only while `active`."""
         try:
             data = self._library.nvmlEventSetWait_v2(self._set, timeout_ms)
         except NvmlError as error:
@@ -86,7 +90,7 @@ class Subscription:
             types = _WANTED & library.nvmlDeviceGetSupportedEventTypes(handle)
             if not types:
                 return self._skip(uuid, "it supports none of the event types")
-            self._rehearse(handle, types)
+            self._dry_run(handle, types)
             if self._set is None:
                 self._set = library.nvmlEventSetCreate()
             library.nvmlDeviceRegisterEvents(handle, types, self._set)
@@ -99,7 +103,7 @@ class Subscription:
             self._watched[uuid] = handle
         return None
 
-    def _rehearse(self, handle: Handle, types: int) -> None:
+    def _dry_run(self, handle: Handle, types: int) -> None:
         """A registration that fails can spoil its whole set, and so the other GPUs' events."""
         scratch = self._library.nvmlEventSetCreate()
         try:

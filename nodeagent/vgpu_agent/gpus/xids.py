@@ -2,6 +2,8 @@
 
 import dataclasses
 
+FALLEN_OFF_THE_BUS = 79
+
 _RESTART_THE_APPLICATION = {
     *(8, 11, 13, 25, 31, 32, 39, 40, 41, 60, 80, 88, 89, 94, 139),
     *range(68, 73),
@@ -23,7 +25,7 @@ _MEANINGS = {
     48: "double-bit ECC error",
     64: "row remapping failed",
     74: "NVLink error",
-    79: "fallen off the bus",
+    FALLEN_OFF_THE_BUS: "fallen off the bus",
     95: "uncontained ECC error",
     119: "GSP timeout",
     120: "GSP error",
@@ -32,7 +34,7 @@ _MEANINGS = {
 
 @dataclasses.dataclass(frozen=True)
 class XidTable:
-    """An XID that is not known to be harmless is fatal."""
+    """Says which XIDs are fatal: all that are not known to be harmless."""
 
     also_harmless: frozenset[int] = frozenset()
     also_fatal: frozenset[int] = frozenset()

@@ -8,12 +8,12 @@ import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-from vgpu_agent import nvml
+from vgpu_agent.gpus import nvml
+from vgpu_agent.gpus.nvml import Handle, NvmlError, api
 from vgpu_agent.host import Host
-from vgpu_agent.nvml import Handle, NvmlError, api
 from vgpu_agent.simulator import spec
 from vgpu_agent.simulator.machine import Machine, SimulatedGpu
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -23,6 +23,8 @@ _ECC_EVENTS = api.nvmlEventTypeSingleBitEccError | api.nvmlEventTypeDoubleBitEcc
 
 @dataclasses.dataclass
 class EventSet:
+    """A simulated NVML event set."""
+
     uuids: set[str] = dataclasses.field(default_factory=set)
     spoiled: bool = False
 
@@ -53,6 +55,8 @@ def _handle(gpu: SimulatedGpu) -> Handle:
 
 
 class SimulatedNvml:
+    """The functions of pynvml that the agent calls, on a simulated machine."""
+
     def __init__(self, machine: Machine, host: Host) -> None:
         self.memory_limits: dict[tuple[str, str], int] = {}
         """Bytes, by GPU and cgroup."""

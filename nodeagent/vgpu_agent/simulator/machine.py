@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from vgpu_agent.gpus.xids import XidTable
+from vgpu_agent.gpus.xids import FALLEN_OFF_THE_BUS, XidTable
 from vgpu_agent.simulator import models, spec
 from vgpu_agent.simulator.spec import GpuSpec, Spec
 from vgpu_agent.state import StateFile
@@ -16,10 +16,10 @@ from vgpu_api.errors import InvalidError
 
 log = logging.getLogger(__name__)
 
-_FALLEN_OFF_THE_BUS = 79
-
 
 class History(msgspec.Struct):
+    """The XIDs and resets that one simulated GPU has been through."""
+
     uuid: str
     xids: tuple[int, ...] = ()
     reset: bool = False
@@ -28,6 +28,8 @@ class History(msgspec.Struct):
 
 
 class SimulatedGpu:
+    """One GPU of the simulated machine."""
+
     def __init__(self, index: int, gpu: GpuSpec, history: History) -> None:
         self.index = index
         self.spec = gpu
@@ -37,10 +39,12 @@ class SimulatedGpu:
 
     @property
     def lost(self) -> bool:
-        return self.history.damage == _FALLEN_OFF_THE_BUS
+        return self.history.damage == FALLEN_OFF_THE_BUS
 
 
 class Machine:
+    """The simulated GPUs, which follow their spec file as it changes."""
+
     def __init__(self, source: str, *, node: str, state_file: Path) -> None:
         self.gpus: list[SimulatedGpu] = []
         self._node = node

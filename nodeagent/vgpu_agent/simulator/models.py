@@ -7,6 +7,8 @@ from vgpu_api.errors import InvalidError
 
 
 class GpuModel(NamedTuple):
+    """What a kind of GPU has and supports."""
+
     name: str
     total_mib: int | None
     reserved_mib: int = 0

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import msgspec
 import yaml
 
-from vgpu_agent import nvml
+from vgpu_agent.gpus import nvml
 from vgpu_agent.simulator import models
 from vgpu_api.asks import MAX_GPUS
 from vgpu_api.errors import InvalidError
@@ -17,16 +17,20 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**31)]
 
 
 class _Entry(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    pass
+    """A part of the spec file. Unknown keys are errors."""
 
 
 class ProcessSpec(_Entry, frozen=True):
+    """A process that a simulated GPU lists."""
+
     pid: Count
     memory_mib: Count | None = msgspec.field(default=None, name="memoryMiB")
     compute: Count = 0
 
 
 class GpuSpec(_Entry, frozen=True):
+    """One simulated GPU, with the faults that it is to show."""
+
     model: str
     register_events: str | int = "SUCCESS"
     xids: tuple[Count, ...] | None = None
@@ -48,6 +52,8 @@ class GpuSpec(_Entry, frozen=True):
 
 
 class Spec(_Entry, frozen=True):
+    """A simulated machine: its GPUs and its driver."""
+
     gpus: Annotated[tuple[GpuSpec, ...], msgspec.Meta(max_length=MAX_GPUS)]
     driver: str | float = "580.95.05"
     init: str | int = "SUCCESS"

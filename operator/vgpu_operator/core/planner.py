@@ -1,317 +1,475 @@
-"""Takes in what happens in the cluster, and decides, one request at a time, who goes where."""
+"""The planner's only door: events go in, frozen decisions come out, and reports read `view`."""
 
 import collections
-from collections.abc import Callable, Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Concatenate, ParamSpec
 
 from vgpu_api import names
+from vgpu_api.fences import FenceRecord
 from vgpu_api.holds import HoldRecord
-from vgpu_operator.core import recovery
-from vgpu_operator.core.attempt import Attempt, Plan, Victim
-from vgpu_operator.core.backlog import Backlog, Line
-from vgpu_operator.core.books import Books
-from vgpu_operator.core.decisions import Bind, Busy, Confirm, Decision, Disband, Refused
-from vgpu_operator.core.fences import Fences
-from vgpu_operator.core.holds import Hold, Holds
-from vgpu_operator.core.nodes import Inventory, Node
-from vgpu_operator.core.overtime import Overtime
-from vgpu_operator.core.packing.policy import Policy
-from vgpu_operator.core.packing.room import Room
-from vgpu_operator.core.placing import Seat
-from vgpu_operator.core.pods import Booking, Labels, Pod
-from vgpu_operator.core.quotas import Cap
-from vgpu_operator.core.refusals import Change, Code, Rule, Wait
-from vgpu_operator.core.roster import Roster
-from vgpu_operator.core.sharing import stragglers
-from vgpu_operator.core.sharing.budgets import Budget
-from vgpu_operator.core.sharing.members import JUST_NOW, NOT_YET, Claimant, Group, Member, State
-from vgpu_operator.core.sharing.queues import Queue, QueueTree
-from vgpu_operator.core.wakeups import Glance, Wakeups
+from vgpu_api.k8s.objects import Object
+from vgpu_operator.core.background import Background
+from vgpu_operator.core.cache.cache import Cache
+from vgpu_operator.core.cycle import Cycle
+from vgpu_operator.core.decisions import (
+    Bind,
+    Busy,
+    Decision,
+    Decisions,
+    Disband,
+    Nominate,
+    Unschedulable,
+)
+from vgpu_operator.core.model.allocations import Allocation, State
+from vgpu_operator.core.model.gangs import Group
+from vgpu_operator.core.model.nodes import Inventory, Node
+from vgpu_operator.core.model.pods import Labels, PendingPod
+from vgpu_operator.core.model.policies import Cap, Pdb
+from vgpu_operator.core.model.queue_tree import Queue
+from vgpu_operator.core.model.reasons import ClusterEvent, Code
+from vgpu_operator.core.model.reservations import Reservation
+from vgpu_operator.core.model.rivals import Bars, Permit, Rival
+from vgpu_operator.core.nominations import recovery
+from vgpu_operator.core.nominations.fences import Fences
+from vgpu_operator.core.nominations.nominator import Nominator
+from vgpu_operator.core.nominations.replacements import Replacements
+from vgpu_operator.core.nominations.reservations import Reservations
+from vgpu_operator.core.nominations.starvation import Starvation
+from vgpu_operator.core.placement.packing.policy import Policy
+from vgpu_operator.core.placement.packing.room import RoomPolicy
+from vgpu_operator.core.queue.assumed_pods import AssumedPods
+from vgpu_operator.core.queue.cpu_backoff import CpuBackoff
+from vgpu_operator.core.queue.hints import QueueingHints
+from vgpu_operator.core.queue.partial_gangs import PartialGangs
+from vgpu_operator.core.queue.pre_enqueue import PreEnqueue
+from vgpu_operator.core.queue.scheduling_queue import SchedulingQueue
+from vgpu_operator.core.rivals.barring import Barring
+from vgpu_operator.core.rivals.rivals import Rivals
+from vgpu_operator.core.rivals.turns import Turns
+from vgpu_operator.core.timers import Timers
+from vgpu_operator.core.view import View
+
+P = ParamSpec("P")
+
+_LOAD_LIFE_S = 180
+_UNEVICTABLE_S = 60
+
+
+def _event(
+    method: Callable[Concatenate["Planner", P], None],
+) -> Callable[Concatenate["Planner", P], None]:
+    """Marks a method that takes in an event. Any event may leave `step` something to do."""
+
+    @functools.wraps(method)
+    def take_in(planner: "Planner", /, *args: P.args, **kwargs: P.kwargs) -> None:
+        method(planner, *args, **kwargs)
+        planner._wake()
+
+    return take_in
 
 
 class Planner:
+    """Takes in what happens in the cluster, and decides, one request at a time, who goes where."""
+
     def __init__(
-        self, policy: Policy | None = None, cpu_time: Callable[[], float] = lambda: 0
+        self,
+        policy: Policy | None = None,
+        *,
+        clock: Callable[[], float] = lambda: 0,
+        server_clock: Callable[[], float] = lambda: 0,
+        cpu_time: Callable[[], float] = lambda: 0,
     ) -> None:
-        self.books = books = Books(policy or Room())
-        self.ledger = books.ledger
-        self.backlog = Backlog(books)
-        self.fences = Fences(books, self.backlog, self.release)
-        self.roster = Roster(
-            books.tenancy,
-            self.backlog,
-            on_wait=self._tell,
-            on_short=lambda gang: self.holds.drop_gang(gang),
-            on_whole=lambda members: self._news.append(Confirm(members)),
+        self._wake: Callable[[], object] = lambda: None
+        self._changed_nodes: set[str] = set()
+        self._policy = policy = policy or RoomPolicy()
+        self._timers = timers = Timers(clock, server_clock)
+        self._decisions = decisions = Decisions()
+        self._cache = cache = Cache(timers)
+        self._background = background = Background(cache, cpu_time)
+        self._queue = queue = SchedulingQueue(cache)
+        self._hints = QueueingHints(cache, queue, timers)
+        self._partial_gangs = PartialGangs(cache, timers, decisions)
+        self._pre_enqueue = PreEnqueue(cache, queue, self._partial_gangs, timers, decisions)
+        self._assumed = AssumedPods(cache, self._pre_enqueue, timers, decisions)
+        self._nominator = Nominator(
+            cache,
+            queue=queue,
+            hints=self._hints,
+            pre_enqueue=self._pre_enqueue,
+            assumed=self._assumed,
+            background=background,
+            timers=timers,
+            decisions=decisions,
         )
-        self.holds = Holds(books, self.fences, release=self.release, requeue=self.roster.add)
-        self._wakeups = Wakeups(books, self.backlog)
-        self._overtime = Overtime(self.backlog, cpu_time)
-        self._news: collections.deque[Decision] = collections.deque()
-        self._plan_ids = recovery.plan_ids([], "")
-        self._now = 0.0
+        self._reservations = reservations = Reservations(
+            cache,
+            nominator=self._nominator,
+            timers=timers,
+            decisions=decisions,
+            cpu_time=cpu_time,
+            on_review=self._reservations_reviewed,
+        )
+        self._starvation = Starvation(cache, queue, policy, background, timers, reservations.room)
+        self._fences = Fences(cache, self._starvation, Replacements(cache, timers), reservations)
+        self._cycle = Cycle(
+            cache=cache,
+            policy=policy,
+            queue=queue,
+            hints=self._hints,
+            cpu_backoff=CpuBackoff(queue, timers),
+            assumed=self._assumed,
+            nominator=self._nominator,
+            fences=self._fences,
+            background=background,
+            decisions=decisions,
+            plan_ids=recovery.plan_ids([], ""),
+        )
+        self._rivals = Rivals(cache, timers)
+        self._barring = Barring(
+            cache,
+            rivals=self._rivals,
+            queue=queue,
+            nominator=self._nominator,
+            fences=self._fences,
+            timers=timers,
+        )
+        self._turns = Turns(
+            cache,
+            assumed=self._assumed,
+            rivals=self._rivals,
+            barring=self._barring,
+            starvation=self._starvation,
+            timers=timers,
+        )
+        self._chores = collections.deque([self._starvation.review, self._cycle.try_deferred])
+        self.view = View(
+            _cache=cache,
+            _policy=policy,
+            _queue=queue,
+            _pre_enqueue=self._pre_enqueue,
+            _partial_gangs=self._partial_gangs,
+            _nominator=self._nominator,
+            _fences=self._fences,
+            _barring=self._barring,
+            _catch_up=self._catch_up,
+        )
+        cache.listeners.append(self._allocation_changed)
 
-    # What happens in the cluster.
+    # What the watches report.
 
+    @_event
     def set_node(self, name: str, node: Node | None) -> None:
-        if self.books.set_node(name, node):
+        if self._cache.set_node(name, node):
             self._node_changed(name)
 
+    @_event
     def set_inventory(self, name: str, inventory: Inventory | None) -> None:
-        if self.books.set_inventory(name, inventory):
+        self._changed_nodes.add(name)
+        usage, before = self._cache.queue_usage, self._cache.queue_usage.pool_at(name)
+        if self._cache.set_inventory(name, inventory):
             self._node_changed(name)
+            if usage.pool_at(name) != before and self._cache.ledger.node_info(name).allocations:
+                self._shares_changed()
 
+    @_event
+    def set_load(self, name: str, percent: Mapping[str, float]) -> None:
+        """`percent` is the measured load by GPU. It is forgotten unless it is renewed."""
+        self._cache.set_measured(name, percent)
+        if percent:
+            forget = functools.partial(self._cache.set_measured, name, {})
+            self._timers.after(_LOAD_LIFE_S, (self.set_load, name), forget)
+
+    @_event
     def set_namespace(self, name: str, labels: Labels) -> None:
-        before, self.ledger.namespaces[name] = self.ledger.namespaces.get(name, {}), labels
-        if not labels:
-            del self.ledger.namespaces[name]
+        before = self._cache.ledger.namespaces.get(name, {})
         if labels != before:
-            self._wakeups.changed(Change.PODS)
+            self._cache.set_namespace(name, labels)
+            self._hints.changed(ClusterEvent.PODS)
         if labels.get(names.QUEUE) != before.get(names.QUEUE):
-            self.books.context_changed()
-            self.roster.queues_changed()
+            self._cache.context_changed()
+            self._pre_enqueue.queues_changed()
+            self._nominator.doubt_all()
 
-    def storage_changed(self) -> None:
-        self.ledger.storage.changed()
-        self._wakeups.changed(Change.STORAGE)
+    @_event
+    def set_storage(self, kind: type[Object], key: str, item: Object | None) -> None:
+        self._cache.set_storage(kind, key, item)
+        self._hints.changed(ClusterEvent.STORAGE)
 
+    @_event
     def set_queues(self, queues: Iterable[Queue]) -> None:
-        tree = QueueTree(queues)
-        if tree.declared != self.books.tenancy.tree.declared:
-            self.books.tenancy.set_tree(tree)
-            self.roster.queues_changed()
-            self.holds.doubt()
-            self._wakeups.rules_changed()
+        if self._cache.queue_usage.set_queues(queues):
+            self._pre_enqueue.queues_changed()
+            self._shares_changed()
 
-    def set_groups(self, groups: dict[str, Group]) -> None:
-        if groups != self.books.tenancy.groups:
-            self.books.tenancy.groups = groups
-            self.books.context_changed()
-            self.roster.groups_changed()
+    @_event
+    def set_reservations(self, reservations: Iterable[Reservation]) -> None:
+        self._reservations.declare(reservations)
 
-    def set_budgets(self, budgets: dict[str, Budget]) -> None:
-        if budgets != self.books.budgets:
-            self.books.budgets = budgets
-            self._wakeups.rules_changed()
+    @_event
+    def set_groups(self, groups: Mapping[str, Group]) -> None:
+        if groups != self._cache.queue_usage.groups:
+            self._cache.queue_usage.groups = groups
+            self._cache.context_changed()
+            self._pre_enqueue.groups_changed()
 
-    def set_caps(self, caps: dict[str, Sequence[Cap]]) -> None:
-        """The GPU keys of the ResourceQuotas, by namespace."""
-        before = self.ledger.quotas.caps
+    @_event
+    def set_priority_classes(self, values: Mapping[str, int]) -> None:
+        if values != self._cache.queue_usage.classes:
+            self._cache.queue_usage.classes = values
+            self._cache.context_changed()
+            self._pre_enqueue.queues_changed()
+
+    @_event
+    def set_gang_notes(self, notes: Mapping[str, str]) -> None:
+        """`notes` says, by gang, what a ResourceQuota has to do with its missing pods."""
+        self._pre_enqueue.set_notes(notes)
+
+    @_event
+    def set_pdbs(self, pdbs: Mapping[str, Pdb]) -> None:
+        if pdbs != self._cache.pdbs:
+            self._cache.pdbs = pdbs
+            self._reservations.doubt()
+            self._hints.rules_changed()
+
+    @_event
+    def set_caps(self, caps: Mapping[str, Sequence[Cap]]) -> None:
+        """`caps` has the GPU keys of the ResourceQuotas, by namespace."""
+        before = self._cache.ledger.quotas.caps
         if changed := {ns for ns in caps.keys() | before.keys() if caps.get(ns) != before.get(ns)}:
-            self.books.set_caps(caps)
-            self.holds.doubt()
-            self._wakeups.quotas_changed(changed)
+            self._cache.set_caps(caps)
+            self._nominator.doubt_all()
+            self._hints.quotas_changed(changed)
 
-    def submit(self, pod: Pod) -> None:
-        if (hold := self.holds.by_pod.get(pod.uid)) and all(seat.pod != pod for seat in hold.seats):
-            self.holds.drop(hold)
-        if pod.uid not in self.ledger.bookings:
-            if pod.uid not in self.roster.pods:
-                self.ledger.policy.saw(pod.shape)
-            self.roster.add(pod)
+    @_event
+    def pod_pending(self, pod: PendingPod) -> None:
+        pod = self._pre_enqueue.as_grouped(pod)
+        if (nomination := self._nominator.by_pod.get(pod.uid)) and nomination.pods[pod.uid] != pod:
+            self._nominator.drop(nomination)
+        known = self._cache.allocations.get(pod.uid)
+        if pod.uid in self._assumed.pods or (known and known.state is State.ASSUMED):
+            self._assumed.pods[pod.uid] = pod
+        elif known is None or known.state is State.TRYING:
+            if pod.uid not in self._pre_enqueue.pods:
+                self._policy.saw(pod.shape)
+            self._pre_enqueue.add(pod)
 
-    def withdraw(self, uid: str) -> None:
-        if hold := self.holds.by_pod.get(uid):
-            self.holds.drop(hold)
-        self.roster.remove(uid)
-        self.fences.forget(uid)
+    @_event
+    def pod_withdrawn(self, uid: str) -> None:
+        """The pod no longer waits. It may have been bound, so it stays assumed if it is."""
+        self._withdraw(uid)
 
-    def book(self, booking: Booking, member: Member | None = None) -> None:
-        """Records a pod that is on a node. Only one of ours, or of a gang, has a `member`."""
-        self.withdraw(booking.uid)
-        before = self.ledger.bookings.get(booking.uid)
-        self.books.add(booking, member)
-        if before is None:
-            self.ledger.policy.saw(booking)
-        if booking != before:
-            self._wakeups.pod_came(booking.footprint)
-            if before:
-                self._wakeups.pod_left(before.footprint, before.node)
-            if before is None or before.footprint != booking.footprint:
-                self.holds.doubt(booking.node)
+    @_event
+    def pod_seen(self, allocation: Allocation) -> None:
+        """Takes in any scheduler's pod that is on a node, or a gang's pod that has succeeded."""
+        self._withdraw(allocation.uid)
+        if allocation.uid not in self._cache.allocations and allocation.counts.room:
+            self._policy.saw(allocation)
+        self._cache.observe(allocation)
 
-    def release(self, uid: str) -> None:
-        if booking := self.books.remove(uid):
-            self._wakeups.pod_left(booking.footprint, booking.node)
-            self.holds.pod_left(uid, booking.node)
-            if booking.slices and not booking.tentative:
-                self.ledger.policy.left()
+    @_event
+    def bound_pod_gone(self, uid: str) -> None:
+        """The pod has finished or is deleted. One that has succeeded still counts in its gang."""
+        self._withdraw(uid)
+        if (known := self._cache.allocations.get(uid)) and known.state is not State.SUCCEEDED:
+            self._cache.remove(uid)
 
-    def shield(self, uid: str, *, shielded: bool) -> None:
-        """For a pod that the API server will not evict, whatever we know of its budgets."""
-        (self.books.shielded.add if shielded else self.books.shielded.discard)(uid)
-        self._wakeups.rules_changed()
+    @_event
+    def succeeded_pod_gone(self, uid: str) -> None:
+        if (known := self._cache.allocations.get(uid)) and known.state is State.SUCCEEDED:
+            self._pre_enqueue.collected.add(known)
 
-    def resume(self, records: Sequence[HoldRecord], now: float, term: str = "") -> None:
-        """Begins a term as leader. No other term has the same name."""
-        self._plan_ids = recovery.plan_ids(records, term)
-        self.roster.term_began()
-        self.catch_up(now)
-        for hold in recovery.holds_in(records, self.books, self.backlog):
-            self._open(hold)
-            self.holds.recorded(hold)
+    # Other schedulers.
 
-    # What to do about it.
+    @_event
+    def rival_seen(self, rival: Rival) -> None:
+        self._rivals.add(rival)
 
-    @property
-    def due(self) -> float:
-        """When `step` next has something to do, if nothing changes."""
-        timers = self.holds.due, self.fences.due, self._overtime.due
-        return min(*timers, *self.roster.stragglers.deadlines.values())
+    def rival_gone(self, uid: str) -> None:
+        if uid in self._rivals.by_uid:  # Every other scheduler's pod ends its wait this way.
+            self._rivals.leave(uid)
+            self._wake()
 
-    def catch_up(self, now: float) -> None:
-        self._now = now
-        self.books.catch_up()
-        self.roster.catch_up(now)
+    def permit(self, decision: Bind) -> Permit:
+        """Says whether these Bindings can be sent without meeting another scheduler's."""
+        return self._turns.permit(decision)
+
+    def wanted_bars(self) -> Bars:
+        return self._turns.bars()
+
+    def bars_written(self, bars: Bars | None) -> None:
+        """None says that the API server cannot be made to refuse Bindings."""
+        self._barring.written(bars)
+
+    # What became of a decision.
+
+    @_event
+    def bind_failed(self, uid: str, backoff_s: float = 0) -> None:
+        self._assumed.forget(uid, backoff_s)
+
+    @_event
+    def nomination_recorded(self, name: str) -> None:
+        if nomination := self._nominator.by_id.get(name):
+            self._nominator.recorded(nomination)
+
+    @_event
+    def nomination_failed(self, name: str) -> None:
+        if nomination := self._nominator.by_id.get(name):
+            self._nominator.drop(nomination)
+
+    @_event
+    def eviction_refused(self, uid: str) -> None:
+        """For a while the pod is no victim, whatever we know of its disruption budgets."""
+
+        def lapse() -> None:
+            self._cache.unevictable -= {uid}
+            self._reservations.doubt()
+            self._hints.rules_changed()
+
+        self._cache.unevictable |= {uid}
+        self._hints.rules_changed()
+        self._timers.after(_UNEVICTABLE_S, (self.eviction_refused, uid), lapse)
+
+    @_event
+    def victims_spared(self, uids: Iterable[str]) -> None:
+        self._nominator.spare(uids)
+
+    # Leading.
+
+    def begin_term(
+        self,
+        holds: Sequence[HoldRecord] = (),
+        fences: Mapping[str, Sequence[FenceRecord]] = {},
+        *,
+        term: str = "",
+        wake: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Takes up what the last leader recorded. No other term may have the same name.
+
+        `wake` is called after each event, since `step` may then have something to do.
+        """
+        self._wake = wake
+        self._cycle.plan_ids = recovery.plan_ids(holds, term)
+        self._pre_enqueue.collected.resume()
+        self._pre_enqueue.groups_changed()
+        self._reservations.forget()
+        self._catch_up()
+        for name, plan in recovery.plans_in(holds, self._cache, self._queue):
+            self._nominator.open(name, plan, is_fresh=True, is_recorded=True)
+        self._fences.resume(fences)
+        self._reservations.hurry()  # A recorded plan may be for GPUs that are reserved.
+        self._changed_nodes.update(fences)
+
+    def end_term(self) -> None:
+        """Forgets what only a leader knows. Whoever leads next reads the records."""
+        self._background.abandon_all()
+        self._nominator.drop_where(lambda nomination: True)
+        self._nominator.spare(list(self._cache.evicting))
+        self._pre_enqueue.forget_history()
+        self._fences.lift_all()
 
     def stand_by(self) -> None:
         """Takes the place of `step` between terms, or the notes of changes would pile up."""
-        self.books.tenancy.changed_gangs.clear()  # `resume` looks at every gang.
-        self._wakeups.wake()
+        self._timers.run_due()
+        self._pre_enqueue.collected.forget_all()
+        self._cache.queue_usage.changed_gangs.clear()  # `begin_term` looks at every gang.
+        self._fences.lift_all()
+        self._hints.activate()
 
-    def step(self, now: float) -> Decision | None:
-        """None means that nothing is left to decide."""
-        self.catch_up(now)
-        if hold := self.holds.next_ready():
-            return self._bind(hold.seats, hold.claimant)
-        self.catch_up(now)  # A spoilt hold has put its pods back.
-        while self._news:
-            if decision := self._if_still_true(self._news.popleft()):
-                return decision
-        if now >= self.due:
-            return self._keep_time(now)
-        self._wakeups.wake()
-        if line := self.backlog.urgent.first():
-            return self._try(line, explaining=False)
-        # Putting a refusal into words costs several searches, so it waits until nobody else does.
-        if self.backlog.idle.first() is None:
-            self._wakeups.revisit_claimants()
-        if line := self.backlog.idle.first():
-            self.backlog.idle.discard(line)
-            return self._try(line, explaining=True)
-        self.ledger.policy.catch_up(self.ledger.nodes)  # So that the next pod need not wait for it.
+    @property
+    def due(self) -> float:
+        """When `step` may next have something to do, if no event comes."""
+        return self._timers.due
+
+    def step(self) -> Decision | None:
+        """Does a short piece of work. Returns None where nothing is left to decide."""
+        self._catch_up()
+        if self._timers.run_due():
+            self._catch_up()
+        if decision := self._next_decision():
+            return decision
+        if self._work():
+            return self._next_decision() or Busy()
+        self._policy.catch_up(self._cache.ledger.nodes)  # The next pod then need not wait for it.
         return None
 
-    def foresee(self, pod: Pod) -> Plan | Wait:
-        """What its turn would bring a submitted pod, were that to come now. It decides nothing."""
-        self.catch_up(self._now)
-        if hold := self.holds.by_pod.get(pod.uid):
-            return hold.wait_of(next(seat for seat in hold.seats if seat.pod.uid == pod.uid))
-        if wait := self.roster.blocked.get(pod.uid):
-            return wait
-        self.ledger.policy.catch_up(self.ledger.nodes)
-        line = self.backlog.line_of[pod.uid]
-        attempt = Attempt(
-            self.books, self.fences, line.pods if line.together else [pod], line.claimant
-        )
-        return attempt.plan() or attempt.wait()
+    def take_changed_nodes(self) -> set[str]:
+        """Returns the nodes whose state may have changed since the last call."""
+        changed, self._changed_nodes = self._changed_nodes, set()
+        return changed
 
-    def _try(self, line: Line, *, explaining: bool) -> Decision:
-        hopeful = line.hopeful_nodes
-        if (
-            not explaining
-            and hopeful is not None
-            and not Glance(self.books, hopeful).may_help(line.request)
-        ):
-            self.backlog.park(line)  # Someone before it took the room.
-            return Busy()
-        if not self._overtime.admits(line, self._now, explaining=explaining):
-            return Busy()
-        try:
-            self.ledger.policy.catch_up(self.ledger.nodes)
-            attempt = Attempt(self.books, self.fences, line.request, line.claimant)
-            plan = attempt.plan()
-            wait = attempt.wait() if explaining and plan is None else None
-        except Exception as error:  # One odd pod must not stop the others.
-            wait = Wait(
-                Code.INVALID, f"The planner failed on this pod: {error!r}. Please report it."
-            )
-            return self._refuse(line, wait)._replace(error=error)
-        if plan:
-            line.wait = None
-            self.backlog.wake(line)
-            return self._carry_out(plan, line.claimant)
-        self._overtime.failed(line, self._now)
-        if wait:
-            return self._refuse(line, wait)
-        self.backlog.park(line)
-        self._wakeups.refused_unexplained(line, over_limit=attempt.is_over_limit)
-        return Busy()
+    def _work(self) -> bool:
+        if self._nominator.review_next():
+            return True
+        if self._background.is_due:
+            return self._background.run_quantum()
+        if self._cycle.try_active():
+            return True
+        self._chores.rotate()  # They take turns, so that neither can starve the other.
+        return any(chore() for chore in self._chores) or self._background.run_quantum()
 
-    def _carry_out(self, plan: Plan, claimant: Claimant) -> Decision:
-        if plan.ready:
-            return self._bind(plan.seats, claimant)
-        victims = []
-        for victim in plan.victims:
-            if victim.member.started != NOT_YET:
-                victims.append(victim)
-            elif other := self.holds.by_pod.get(victim.member.uid):
-                self.holds.drop(other)
-        self._open(Hold(next(self._plan_ids), claimant, plan.seats, victims))
-        return Busy()
+    def _catch_up(self) -> None:
+        self._cache.catch_up()
+        if self._reservations.is_due:
+            self._reservations.review()
+        self._fences.replacements.catch_up()
+        while short := self._pre_enqueue.catch_up():
+            self._nominator.drop_where(lambda each: each.plan.request.requester.gang in short)
 
-    def _open(self, hold: Hold) -> None:
-        for seat in hold.seats:
-            self.withdraw(seat.pod.uid)
-        self.holds.open(hold, self._now)
-        for victim in hold.victims:
-            booking = self.ledger.bookings[victim.member.uid]
-            self._wakeups.pod_left(booking.footprint, booking.node)
-        self._news.append(hold)
+    def _next_decision(self) -> Decision | None:
+        """Events may have overtaken a decision since it was made."""
+        while self._decisions:
+            match decision := self._decisions.popleft():
+                case Unschedulable(pods, diagnosis):
+                    if pods := tuple(pod for pod in pods if pod.uid in self._pre_enqueue.pods):
+                        self._starvation.diagnosed(pods, diagnosis)
+                        return decision._replace(pods=pods)
+                case Disband(victims):
+                    if left := tuple(
+                        v for v in victims if v.allocation.uid in self._cache.evicting
+                    ):
+                        return decision._replace(victims=left)
+                case Nominate(name) if name not in self._nominator.by_id:
+                    pass
+                case _:
+                    return decision
+        return None
 
-    def _bind(self, seats: Sequence[Seat], claimant: Claimant) -> Bind:
-        for seat in seats:
-            booking = seat.booking
-            self.withdraw(booking.uid)
-            self.books.add(booking, seat.as_member(claimant, started=JUST_NOW))
-            self.ledger.policy.placed()
-            self._wakeups.pod_came(booking.footprint)
-            if (host := self.ledger.host(booking.node)).measured:
-                self.books.set_measured(host.name, host.expecting(booking).measured)
-        return Bind(seats, claimant)
+    def _withdraw(self, uid: str) -> None:
+        if nomination := self._nominator.by_pod.get(uid):
+            self._nominator.drop(nomination)
+        self._pre_enqueue.remove(uid)
+        self._assumed.pods.pop(uid, None)
+        self._starvation.forget(uid)
 
-    def _refuse(self, line: Line, wait: Wait) -> Refused:
-        self.backlog.park(line)
-        self._wakeups.refused(line, wait)
-        # New numbers alone go only to the first in line, or each bind would rewrite every pod.
-        told = line.pods[:1] if wait.is_like(line.wait) else list(line.pods)
-        line.wait = wait
-        self.fences.waits(told, wait, self._now)
-        return Refused(told, wait)
-
-    def _tell(self, pods: Sequence[Pod], wait: Wait) -> None:
-        self.fences.waits(pods, wait, self._now)
-        self._news.append(Refused(pods, wait))
-
-    def _if_still_true(self, news: Decision) -> Decision | None:
-        if isinstance(news, Refused):
-            pods = [pod for pod in news.pods if pod.uid in self.roster.pods]
-            return news._replace(pods=pods) if pods else None
-        if isinstance(news, Disband):  # The end of a term reprieves its victims.
-            victims = [each for each in news.victims if each.member.uid in self.books.doomed]
-            return Disband(victims) if victims else None
-        return None if isinstance(news, Hold) and not news.active else news
-
-    def _keep_time(self, now: float) -> Decision:
-        self._overtime.resume(now)
-        self.holds.expire(now)
-        if now >= self.fences.due:
-            self.fences.review(now)
-        deadlines = self.roster.stragglers.deadlines
-        for gang in [gang for gang, deadline in deadlines.items() if now >= deadline]:
-            del deadlines[gang]
-            members = self.books.tenancy.by_gang[gang].values()
-            why = f"its gang was cut short, and still incomplete {stragglers.PATIENCE_S} s later"
-            victims = [
-                Victim(member, Rule.GANG_TIMEOUT, why)
-                for member in members
-                if member.state is State.BOUND
-            ]
-            for victim in victims:
-                self.books.doom(victim.member.uid)
-            self._news.append(Disband(victims))
-        return Busy()
+    def _shares_changed(self) -> None:
+        self._reservations.hurry()
+        self._background.abandon_all()  # A victim that was legal may no longer be.
+        self._nominator.doubt_all()
+        self._hints.rules_changed()
 
     def _node_changed(self, name: str) -> None:
-        self._wakeups.node_changed(name)
-        self.holds.doubt(name)
-        self.fences.node_changed(name)
+        self._changed_nodes.add(name)
+        self._hints.node_changed(name)
+        self._nominator.doubt(name)
+        self._starvation.node_changed(name)
+        self._reservations.doubt(name)
+
+    def _reservations_reviewed(self, nodes: set[str]) -> None:
+        if nodes:
+            self._background.abandon_all()  # Their places may have been reserved meanwhile.
+        for name in nodes:
+            self._hints.node_changed(name)
+            self._starvation.node_changed(name)
+        for entry in self._queue.refused():
+            if entry.diagnosis and entry.diagnosis.code is Code.RESERVED:
+                self._queue.defer(entry)  # What kept it from being lent the room may have passed.
+
+    def _allocation_changed(self, before: Allocation | None, after: Allocation | None) -> None:
+        self._changed_nodes.update(each.node for each in (before, after) if each)
+        if after and after.state is State.ASSUMED:
+            self._policy.placed()
+        elif (
+            before and before.slices and not (before.is_tentative or (after and after.counts.room))
+        ):
+            self._policy.left()

@@ -5,7 +5,7 @@ These are the features that kube-scheduler infers, in component-helpers' `nodede
 
 from collections.abc import Iterator
 
-from vgpu_api.pods import PodSpec
+from vgpu_api.k8s.pods import PodSpec
 
 
 def needed_by(spec: PodSpec) -> Iterator[str]:

@@ -6,42 +6,60 @@ from collections.abc import Iterator
 
 from vgpu_api import names
 from vgpu_api.errors import InvalidError, UnsupportedError
-from vgpu_api.pods import Pod
-from vgpu_operator.core.pods import ANY_GPU, GpuRules
+from vgpu_api.k8s.pods import Pod
+from vgpu_operator.core.model.pods import ANY_GPU, GpuRules
 
 _LISTS = {names.MODELS: 128, names.NOT_MODELS: 128, names.GPUS: 1024, names.NOT_GPUS: 1024}
-"""With the most entries that each may have."""
+"""The annotations that hold lists, with the most entries that each may have."""
 _KNOWN = {
     "annotation": (
         *_LISTS,
+        names.POOL,
         names.PLACEMENT,
         names.TOPOLOGY,
         names.ISOLATION,
         names.PRELOAD,
         names.GANG_MIN,
+        names.GANG_TOPOLOGY,
+        names.GANG_TOPOLOGY_PREFERRED,
+        names.GANG_SUCCEEDED,
         names.SLICES,
         names.HOLD,
         names.PROVISIONAL,
         names.TAKEOVER,
+        names.WOKEN,
         names.ASKED,
     ),
     "label": (names.QUEUE, names.GANG, names.ADOPT),
     "resource": names.RESOURCES,
 }
 _LONGEST_ENTRY = 128
+_GPU_RULES = frozenset([*_LISTS, names.POOL])
+_POOL = re.compile(r"([a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?)?")
 
 
 def gpu_rules(pod: Pod) -> GpuRules:
-    if not any(key in pod.metadata.annotations for key in _LISTS):
+    if _GPU_RULES.isdisjoint(pod.metadata.annotations):
         return ANY_GPU
     models, not_models, uuids, not_uuids = (_entries(pod, key) for key in _LISTS)
     return GpuRules(
-        models=models, not_models=not_models, uuids=frozenset(uuids), not_uuids=frozenset(not_uuids)
+        pool=pool(pod.metadata.annotations.get(names.POOL, ""), f"annotation {names.POOL}"),
+        models=models,
+        not_models=not_models,
+        uuids=frozenset(uuids),
+        not_uuids=frozenset(not_uuids),
     )
 
 
+def pool(value: str, source: str) -> str:
+    """Pools are named in lower case, so a pod may write one in any."""
+    if not _POOL.fullmatch(name := value.strip().casefold()):
+        raise InvalidError(f"{source} is {value[:70]!r}; write the name of one pool")
+    return name
+
+
 def choice(pod: Pod, key: str, *allowed: str) -> str:
-    """One of the allowed words, in any case, or empty."""
+    """Returns which of the allowed words the annotation holds, in any case, or else "" if unset."""
     value = pod.metadata.annotations.get(key, "").strip().casefold()
     if value and value not in allowed:
         raise InvalidError(f"annotation {key} is {value[:40]!r}; write {' or '.join(allowed)}")
@@ -49,12 +67,12 @@ def choice(pod: Pod, key: str, *allowed: str) -> str:
 
 
 def preload(pod: Pod) -> bool:
-    """Whether its containers with part of a GPU take HAMi-core's library."""
+    """Says whether the pod's containers with part of a GPU take HAMi-core's library."""
     return choice(pod, names.PRELOAD, "true", "false") != "false"
 
 
 def check_spelling(pod: Pod) -> None:
-    """A key that is nearly one of ours was meant as a constraint, so it is never ignored."""
+    """Refuses a key that is nearly one of ours, because it was meant as a constraint."""
     for kind, key in _keys_of(pod):
         ours = key.casefold().startswith(names.PREFIX)
         if ours and key not in _KNOWN[kind] and (meant := _meant(kind, key)):
@@ -69,6 +87,7 @@ def _keys_of(pod: Pod) -> Iterator[tuple[str, str]]:
 
 
 def _meant(kind: str, key: str) -> str:
+    """Returns the key of ours that was probably meant, looking first among those of its kind."""
     word = key[len(names.PREFIX) :].casefold()
     for other in sorted(_KNOWN, key=lambda other: other != kind):
         words = [known.removeprefix(names.PREFIX) for known in _KNOWN[other]]

@@ -1,10 +1,13 @@
-"""The API server takes lists of any length. Each entry costs the planner time that others need."""
+"""Limits the lengths of a pod's lists.
+
+The API server takes any length, but each entry costs the planner time that other pods need.
+"""
 
 from collections.abc import Iterator
 
 from vgpu_api import names
 from vgpu_api.errors import InvalidError
-from vgpu_api.pods import Pod
+from vgpu_api.k8s.pods import Pod
 
 MOST_POD_TERMS = 32
 

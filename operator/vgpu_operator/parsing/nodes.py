@@ -2,20 +2,22 @@
 
 import collections
 
-from vgpu_api import objects, requests
+from vgpu_api.k8s import objects, requests
 from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, AgentStatus, Enforcement, VGPUNode
-from vgpu_operator.core.nodes import Gpu, Inventory, Node
+from vgpu_operator.core.model.nodes import Gpu, Inventory, Node
 
 _LONGEST_MESSAGE = 400  # It is repeated in the status of each waiting pod.
 
 
-def node(source: objects.Node) -> Node:
+def node(source: objects.Node, *, agent_is_down: bool = False) -> Node:
     return Node(
         labels=source.metadata.labels,
         taints=source.spec.taints,
         cordoned=source.spec.unschedulable,
         allocatable=requests.amounts(source.status.allocatable),
         features=source.status.declared_features,
+        boot_id=source.status.node_info.boot_id,
+        agent_is_down=agent_is_down,
     )
 
 
@@ -35,6 +37,7 @@ def inventory(source: VGPUNode) -> Inventory:
             topology=gpu.topology,
             slots=gpu.slots,
             cost=max(1, round(gpu.cost * 1000)),
+            pool=source.status.pool,
             healthy=gpu.healthy,
             cdi=gpu.cdi,
             cordoned=gpu.uuid.casefold() in cordoned or str(gpu.index) in cordoned,
@@ -44,9 +47,11 @@ def inventory(source: VGPUNode) -> Inventory:
     unknown = cordoned - {name for gpu in gpus for name in (gpu.uuid.casefold(), str(gpu.index))}
     return Inventory(
         gpus=gpus,
+        pool=source.status.pool,
         enforcement=_reliable_level(source.status),
         awaits_cap=_why_no_cap(source.status),
         unknown_cordons=tuple(sorted(unknown)),
+        boot_id=source.status.boot_id,
     )
 
 

@@ -1,18 +1,18 @@
 """Keeps `envFrom` from widening a slice.
 
-It beats the variables that the agent hands over, and the webhook cannot see inside it. But `env`
-beats `envFrom`, so such a container gets the agent's variables there too. Those that depend on its
-slices read annotations of the pod, which its Binding fills in.
+`envFrom` overrides the variables that the agent hands over, and the webhook cannot see inside it.
+But `env` overrides `envFrom`, so such a container gets the agent's variables in its `env` too.
+Those that depend on its slices read annotations of the pod, which its Binding fills in.
 """
 
 from collections.abc import Collection, Sequence
 
 from vgpu_api import names, variables
 from vgpu_api.asks import Ask
-from vgpu_api.objects import Body
+from vgpu_api.k8s.objects import Body
 from vgpu_api.slices import Slice, Slices
-from vgpu_operator.core.nodes import Gpu
-from vgpu_operator.core.pods import Pod
+from vgpu_operator.core.model.nodes import Gpu
+from vgpu_operator.core.model.pods import PendingPod
 
 
 def _handed_over(slices: Sequence[Slice], *, whole: bool, by_cdi: bool = False) -> dict[str, str]:
@@ -28,14 +28,20 @@ CONSTANTS = dict(
 
 
 def pin(container: Body, ask: Ask) -> None:
-    """What the container sets itself is kept, so check that first."""
+    """Adds our entries to the container's `env`.
+
+    The container's own entries are kept, so the caller must have checked them.
+    """
     own = {entry["name"] for entry in container.get("env", ())}
     if added := [entry for entry in _entries(container, ask) if entry["name"] not in own]:
         container["env"] = [*container.get("env", ()), *added]
 
 
 def drop_stale(container: Body, ask: Ask | None) -> None:
-    """A copy of a pod may have other names or limits than the pod that we wrote its entries for."""
+    """Removes those of our entries that do not suit the container.
+
+    A copy of a pod may have other names or limits than the pod that we wrote them for.
+    """
     if any(map(reads_our_annotation, container.get("env", ()))):
         fresh = _entries(container, ask) if ask else []
         container["env"] = [
@@ -50,8 +56,8 @@ def reads_our_annotation(entry: Body) -> bool:
     return False
 
 
-def annotations(pod: Pod, slices: Slices, gpus: Collection[Gpu]) -> dict[str, str]:
-    """For the pod's Binding to a node with these GPUs."""
+def annotations(pod: PendingPod, slices: Slices, gpus: Collection[Gpu]) -> dict[str, str]:
+    """Returns the annotations that our entries read, for a Binding to a node with these GPUs."""
     noted = {}
     for ask in pod.shape.asks:
         if ask.container in pod.with_env_from:

@@ -4,42 +4,40 @@ import datetime
 import functools
 from typing import TypeVar
 
-from vgpu_api import asks, names, pods, requests, selectors, slices
+import msgspec
+
+from vgpu_api import asked, asks, names, progress, slices
 from vgpu_api.errors import InvalidError
-from vgpu_api.slices import Assignment, Slices
-from vgpu_operator.core.pods import (
+from vgpu_api.k8s import pods, requests, selectors
+from vgpu_api.slices import Assignment
+from vgpu_operator.core.model.allocations import Allocation, Owner, State
+from vgpu_operator.core.model.pods import (
     ANY_ADDRESS,
     ANY_GPU,
-    Booking,
     ClaimUse,
     Footprint,
     GpuRules,
     HostPort,
     NodeRules,
-    Pod,
+    PendingPod,
     Shape,
     Value,
 )
-from vgpu_operator.core.sharing.members import Member, State
+from vgpu_operator.core.model.rivals import Rival
 from vgpu_operator.parsing import declarations, features, keys, limits, terms, unsupported
+from vgpu_operator.parsing.owners import Chain
 
 V = TypeVar("V", bound=Value)
 
 
-def waiting(pod: pods.Pod) -> Pod:
+def waiting(pod: pods.Pod, owners: Chain = ()) -> PendingPod:
     """Raises InvalidError for a pod that cannot be placed as it is written."""
     limits.check(pod)
     keys.check_spelling(pod)
     unsupported.check(pod)
     spec, wanted = pod.spec, asks.of_pod(pod.spec)
-    node_rules = NodeRules(
-        selector=selectors.equal_to(spec.node_selector),
-        affinity=spec.affinity.node_affinity,
-        tolerations=spec.tolerations,
-        features=tuple(features.needed_by(spec)),
-    )
-    shape = Shape(
-        footprint=_footprint(pod),
+    shape = msgspec.structs.replace(
+        _shape_without_gpus(pod, _foreign_resources(pod, has_slices=bool(wanted))),
         asks=wanted,
         phases=spec.phases({ask.container for ask in wanted}),
         gpu_rules=keys.gpu_rules(pod),
@@ -47,32 +45,120 @@ def waiting(pod: pods.Pod) -> Pod:
         needs_memory_cap=keys.choice(pod, names.ISOLATION, "hard", "soft") == "hard",
         preload=keys.preload(pod),
         needs_topology=keys.choice(pod, names.TOPOLOGY, "nvlink", "numa"),
-        node_rules=_shared(node_rules),
-        attracts=terms.required(pod, spec.affinity.pod_affinity),
-        spreads=tuple(terms.spread(pod, each) for each in spec.topology_spread_constraints),
     )
-    return Pod(
+    return PendingPod(
         uid=pod.metadata.uid,
         name=pod.metadata.name,
         shape=_shared(shape),
-        tenure=declarations.tenure_of(pod),
+        membership=declarations.membership_of(pod, owners),
+        succeeded_peers=declarations.succeeded_peers(owners),
         created=_seconds(pod.metadata.creation_timestamp),
         with_env_from=tuple(each.name for each in spec.all_containers if each.env_from),
     )
 
 
-def bound(pod: pods.Pod, held: Slices) -> Booking:
-    """For any scheduler's pod."""
-    return Booking(
+def rival(pod: pods.Pod) -> Rival | None:
+    """Returns None for a pod that its scheduler has not tried yet, or will not try."""
+    scheduled, nominated = pod.status.condition("PodScheduled"), pod.status.nominated_node_name
+    is_held_back = pod.spec.scheduling_gates or pod.metadata.deletion_timestamp or pod.finished
+    if is_held_back or not (nominated or (scheduled and scheduled.reason != "SchedulingGated")):
+        return None
+    try:
+        limits.check(pod)
+        shape = _shape_without_gpus(pod)
+    except InvalidError:  # Its rules would cost too much, so it is taken to have none.
+        rules = NodeRules(tolerations=(pods.Toleration(operator="Exists"),))
+        resources = tuple(sorted(requests.of_pod(pod).items()))
+        shape = Shape(footprint=Footprint(resources=resources), node_rules=rules)
+    return Rival(
         uid=pod.metadata.uid,
         name=pod.metadata.name,
+        shape=_shared(shape),
+        priority=pod.spec.priority,
+        nominated_node=nominated,
+        was_barred=bool(scheduled and names.BAR_WEBHOOK in scheduled.message),
+    )
+
+
+def bound(pod: pods.Pod, assignment: Assignment | None, owners: Chain = ()) -> Allocation:
+    """`assignment` is None for another scheduler's pod."""
+    held = assignment.containers if assignment else {}
+    return Allocation(
+        uid=pod.metadata.uid,
+        name=pod.metadata.name,
+        owner=_owner_of(pod, assignment),
+        state=State.TERMINATING if pod.metadata.deletion_timestamp else State.BOUND,
         node=pod.spec.node_name,
-        footprint=_footprint(pod),
+        footprint=_footprint(pod, asked.foreign_resources(pod) if assignment else ()),
         slices=held,
         loads=slices.peak_loads(held, pod.spec.phases(held)) if held else {},
         gpu_rules=_rules_it_had(pod) if held else ANY_GPU,
-        terminating=pod.metadata.deletion_timestamp is not None,
+        membership=_shared(declarations.membership_of(pod, owners, strict=False)),
+        queue=assignment.queue if assignment else "",
+        charge=(assignment and assignment.charge) or 0,
+        charge_recorded=assignment is None or assignment.charge is not None,
+        created=_seconds(pod.metadata.creation_timestamp),
+        started=_started(pod),
+        is_admitted=bool(pod.status.start_time) or pod.status.phase == "Running",
+        gang_size=assignment.gang_size if assignment else 0,
+        gang_started=assignment.gang_started if assignment else 0,
+        gang_succeeded=progress.of_pod(pod),
+        mark=pod.metadata.annotations.get(names.PROVISIONAL, ""),
     )
+
+
+def succeeded(pod: pods.Pod, owners: Chain = ()) -> Allocation | None:
+    """Such a pod only makes up its gang's number, so one without a gang needs no record."""
+    membership = declarations.membership_of(pod, owners, strict=False)
+    if not membership.gang:
+        return None
+    return Allocation(
+        uid=pod.metadata.uid,
+        name=pod.metadata.name,
+        state=State.SUCCEEDED,
+        node=pod.spec.node_name,
+        footprint=_shared(Footprint(namespace=pod.metadata.namespace)),
+        membership=_shared(membership),
+        started=_started(pod),
+        is_admitted=True,
+    )
+
+
+def _foreign_resources(pod: pods.Pod, *, has_slices: bool) -> tuple[str, ...]:
+    """A pod without slices can run beside another plugin, of whose resources it asks for zero."""
+    foreign = asked.foreign_resources(pod)
+    if has_slices or not foreign:
+        return foreign
+    return tuple(filter(requests.of_pod(pod).__contains__, foreign))
+
+
+def _shape_without_gpus(pod: pods.Pod, foreign: tuple[str, ...] = ()) -> Shape:
+    spec = pod.spec
+    node_rules = NodeRules(
+        selector=selectors.equal_to(spec.node_selector),
+        affinity=spec.affinity.node_affinity,
+        tolerations=spec.tolerations,
+        features=tuple(features.needed_by(spec)),
+        foreign_resources=foreign,
+    )
+    return Shape(
+        footprint=_footprint(pod, foreign),
+        node_rules=_shared(node_rules),
+        required_affinity=terms.required(pod, spec.affinity.pod_affinity),
+        spreads=tuple(terms.spread(pod, each) for each in spec.topology_spread_constraints),
+    )
+
+
+def _owner_of(pod: pods.Pod, assignment: Assignment | None) -> Owner:
+    if pods.MIRROR in pod.metadata.annotations and not (assignment and assignment.containers):
+        return Owner.STATIC_POD
+    return Owner.POD if assignment else Owner.FOREIGN_POD
+
+
+def _started(pod: pods.Pod) -> int:
+    scheduled = pod.status.condition("PodScheduled")
+    started = (scheduled and scheduled.last_transition_time) or pod.status.start_time
+    return _seconds(started or pod.metadata.creation_timestamp)
 
 
 def _rules_it_had(pod: pods.Pod) -> GpuRules:
@@ -82,38 +168,19 @@ def _rules_it_had(pod: pods.Pod) -> GpuRules:
         return ANY_GPU
 
 
-def member(pod: pods.Pod, assignment: Assignment | None) -> Member | None:
-    """`assignment` is None for a pod that is not ours to count or to evict."""
-    tenure = declarations.tenure_of(pod, strict=False)
-    if assignment is None and not tenure.gang:
-        return None
-    scheduled = pod.status.condition("PodScheduled")
-    started = (scheduled and scheduled.last_transition_time) or pod.status.start_time
-    return Member(
-        uid=pod.metadata.uid,
-        name=pod.metadata.name,
-        namespace=pod.metadata.namespace,
-        tenure=tenure,
-        state=State.BOUND if assignment else State.ELSEWHERE,
-        queue=assignment.queue if assignment else "",
-        charge=(assignment and assignment.charge) or 0,
-        charge_recorded=assignment is None or assignment.charge is not None,
-        created=_seconds(pod.metadata.creation_timestamp),
-        started=_seconds(started or pod.metadata.creation_timestamp),
-        mark=pod.metadata.annotations.get(names.PROVISIONAL, ""),
-    )
-
-
 @functools.lru_cache(maxsize=1024)
 def _seconds(timestamp: str | None) -> int:
     return int(datetime.datetime.fromisoformat(timestamp).timestamp()) if timestamp else 0
 
 
-def _footprint(pod: pods.Pod) -> Footprint:
+def _footprint(pod: pods.Pod, foreign: tuple[str, ...]) -> Footprint:
+    resources = requests.of_pod(pod)
+    for name in foreign:
+        resources.pop(name, None)
     footprint = Footprint(
         namespace=pod.metadata.namespace,
         labels=tuple(sorted(pod.metadata.labels.items())),
-        resources=tuple(sorted(requests.of_pod(pod).items())),
+        resources=tuple(sorted(resources.items())),
         ports=tuple(
             HostPort(port.protocol, port.host_port, port.host_ip or ANY_ADDRESS)
             for container in pod.spec.lasting_containers
@@ -121,15 +188,15 @@ def _footprint(pod: pods.Pod) -> Footprint:
             if port.host_port
         ),
         claims=_claims(pod),
-        repels=terms.required(pod, pod.spec.affinity.pod_anti_affinity),
-        leanings=terms.leanings(pod),
+        anti_affinity=terms.required(pod, pod.spec.affinity.pod_anti_affinity),
+        preferred_terms=terms.preferred_terms(pod),
         grace_s=pod.spec.termination_grace_period_seconds,
-        scopes=_quota_scopes(pod),
+        scopes=quota_scopes(pod),
     )
     return _shared(footprint)
 
 
-def _quota_scopes(pod: pods.Pod) -> tuple[tuple[str, str], ...]:
+def quota_scopes(pod: pods.Pod) -> tuple[tuple[str, str], ...]:
     spec = pod.spec
     scopes = {
         "NotTerminating" if spec.active_deadline_seconds is None else "Terminating": "",

@@ -1,8 +1,11 @@
-"""A pod's rules about other pods. Only another scheduler's pod can have more than we read."""
+"""Reads a pod's rules about other pods.
 
-from vgpu_api import pods, selectors
-from vgpu_api.selectors import LabelSelector, Requirement, Requirements
-from vgpu_operator.core.pods import PodTerm, Spread
+Terms past the limit are dropped. Only another scheduler's pod has any, as ours would be refused.
+"""
+
+from vgpu_api.k8s import pods, selectors
+from vgpu_api.k8s.selectors import LabelSelector, Requirement, Requirements
+from vgpu_operator.core.model.pods import PodTerm, Spread
 from vgpu_operator.parsing.limits import MOST_POD_TERMS
 
 _NOTHING = (Requirement("nothing", "In", ()),)
@@ -12,7 +15,7 @@ def required(pod: pods.Pod, affinity: pods.PodAffinity) -> tuple[PodTerm, ...]:
     return tuple(_term(pod, term, 0) for term in affinity.required[:MOST_POD_TERMS])
 
 
-def leanings(pod: pods.Pod) -> tuple[PodTerm, ...]:
+def preferred_terms(pod: pods.Pod) -> tuple[PodTerm, ...]:
     affinity = pod.spec.affinity
     return tuple(
         _term(pod, each.pod_affinity_term, sign * each.weight)

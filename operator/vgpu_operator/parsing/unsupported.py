@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from vgpu_api.errors import UnsupportedError
-from vgpu_api.pods import Pod
+from vgpu_api.k8s.pods import Pod
 
 # Volume types that restrict no node, or that the volume filter handles.
 _VOLUME_TYPES = {
@@ -40,8 +40,8 @@ def _found_in(pod: Pod) -> Iterator[tuple[str, str]]:
         yield "spec.resourceClaims", _ELSEWHERE
     if spec.workload_ref:
         yield "spec.workloadRef", _ELSEWHERE
-    if spec.scheduling_group:
-        yield "spec.schedulingGroup", _ELSEWHERE
+    if spec.scheduling_group and not spec.scheduling_group.pod_group_name:
+        yield "spec.schedulingGroup without podGroupName", _ELSEWHERE
     for position, volume in enumerate(spec.volumes):
         for kind in volume.keys() - _VOLUME_TYPES:
             yield f"spec.volumes[{position}].{kind}", "mount it through a PersistentVolumeClaim"

@@ -1,7 +1,7 @@
 """The claims that pods mount."""
 
 from tests.parity.generator import volumes
-from vgpu_api.storage import BIND_COMPLETED, SELECTED_NODE
+from vgpu_api.k8s.storage import BIND_COMPLETED, SELECTED_NODE
 
 _BETA_CLASS = "volume.beta.kubernetes.io/storage-class"
 

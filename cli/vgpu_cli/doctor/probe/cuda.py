@@ -3,20 +3,25 @@
 import ctypes
 import uuid
 
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 from vgpu_cli.doctor.probe.sighting import Failure
 
 _LIBRARY = "libcuda.so.1"
 
 
 class CudaError(Exception):
+    """A CUDA call that failed, or a library that did not load."""
+
     def __init__(self, failure: Failure) -> None:
         super().__init__(failure.message)
         self.failure = failure
 
 
 class Cuda:
-    """The driver frees the context and the memory when the process ends."""
+    """CUDA's driver library, loaded and initialised.
+
+    Nothing needs closing: the driver frees the context and the memory when the process ends.
+    """
 
     def __init__(self) -> None:
         try:
@@ -26,7 +31,7 @@ class Cuda:
         self._call("cuInit", 0)
 
     def gpus(self) -> list[str]:
-        """Their UUIDs, as NVML writes them."""
+        """Returns the UUIDs of the visible GPUs, as NVML writes them."""
         count, found = ctypes.c_int(), []
         self._call("cuDeviceGetCount", ctypes.byref(count))
         for index in range(count.value):

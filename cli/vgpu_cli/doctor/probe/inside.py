@@ -11,14 +11,14 @@ import urllib.request
 from prometheus_client.parser import text_string_to_metric_families
 
 from vgpu_api import names
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 from vgpu_cli.doctor.probe.cuda import Cuda, CudaError
 from vgpu_cli.doctor.probe.sighting import OUT_OF_MEMORY, Sighting
 from vgpu_cli.doctor.probe.trial import BELOW_MIB, SLICE_MIB, Reach
 
 
 def look(reach: Reach, *, pod: str, metrics_url: str, wait_s: float) -> Sighting:
-    """`pod` is this pod's namespace/name."""
+    """Tries the slice, and returns what it saw. `pod` is this pod's namespace/name."""
     seen = Sighting(told=os.environ.get(names.ENV_GPUS, "").replace(",", " ").split())
     if reach is Reach.VARIABLES:
         return seen
@@ -68,7 +68,10 @@ def _await_attribution(seen: Sighting, pod: str, url: str, wait_s: float) -> Non
 
 
 def _scrape(url: str, labels: dict[str, str]) -> dict[str, int]:
-    """In MiB by name, the samples of bytes that have no other values for these labels."""
+    """Returns the agent's metrics of bytes, in MiB, by name.
+
+    A sample is left out if it has another value for one of these labels.
+    """
     without_proxy = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with without_proxy.open(url, timeout=5) as response:
         families = text_string_to_metric_families(response.read().decode())

@@ -3,11 +3,11 @@
 import secrets
 
 from vgpu_api import names
-from vgpu_api.objects import Body
+from vgpu_api.k8s.objects import Body
 from vgpu_cli.doctor import installed
 from vgpu_cli.doctor.installed import Workload
 from vgpu_cli.doctor.probe.trial import SLICE_MIB, Reach
-from vgpu_operator.parsing import admission
+from vgpu_operator.webhook import defaulting
 
 # What CUDA's own images set. On GKE, the driver's libraries are in that folder.
 _IMAGE_ENV = {
@@ -65,5 +65,5 @@ def pod(
     body = {"metadata": metadata, "spec": spec}
     # The webhook is never called for our own namespace, so we do what it does for a tenant's pod.
     runtime_class = next(iter(operator.flag("--runtime-class")), "")
-    admission.admit(body, runtime_class=runtime_class, tolerated=operator.flag("--tolerate"))
+    defaulting.admit(body, runtime_class=runtime_class, tolerated=operator.flag("--tolerate"))
     return body

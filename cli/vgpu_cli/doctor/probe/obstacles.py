@@ -1,7 +1,7 @@
 """Why the probe's pod has no report, and the cure."""
 
-from vgpu_api.kube import KubeError
-from vgpu_api.objects import Body
+from vgpu_api.client.failures import KubeError
+from vgpu_api.k8s.objects import Body
 from vgpu_cli.doctor.findings import AGENT_LOG, OPERATOR_LOG, REINSTALL, Finding, error
 
 RUNTIME_FIX = (
@@ -24,11 +24,11 @@ def of_refusal(refusal: KubeError) -> Finding:
     }
     usual = "Let our namespace past the quota or the policy that it names."
     fix = next((fix for words, fix in fixes.items() if words in str(refusal)), usual)
-    return error(f"The pod was not created: {refusal}", fix if refusal.is_refusal else "Try again.")
+    return error(f"The pod was not created: {refusal}", "Try again." if refusal.retryable else fix)
 
 
 def state_of(pod: Body, kind: str) -> Body:
-    """Empty where the container is in another state."""
+    """Returns the details of the container's state, or nothing if it is in another state."""
     [status] = pod["status"].get("containerStatuses") or [{}]
     state: Body = status.get("state", {}).get(kind, {})
     return state
@@ -92,7 +92,7 @@ def _start_fix(words: str) -> str:
 
 
 def _crashed(ended: Body) -> Finding:
-    """The message is the end of the container's log."""
+    """Explains a container that ended without a report. Its message is the end of its log."""
     log = " ".join(ended.get("message", "").split())
     if "libcuda.so" in log or "libnvidia-ml.so" in log:
         fix = RUNTIME_FIX

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Sequence
 
-from vgpu_api import paths
-from vgpu_api.kube import Kube, KubeError
-from vgpu_api.objects import Node
+from vgpu_api.client import paths
+from vgpu_api.client.failures import KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_api.k8s.objects import Node
 from vgpu_api.vgpunodes import VGPUNode
 from vgpu_cli.doctor import findings, installed, nodes
 from vgpu_cli.doctor.findings import REINSTALL, Diagnosis, Finding, Level, error

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from vgpu_api import quantity
-from vgpu_api.objects import Node
+from vgpu_api.k8s import quantity
+from vgpu_api.k8s.objects import Node
 from vgpu_api.vgpunodes import VGPUNode
 from vgpu_cli.doctor import nodes
 from vgpu_cli.doctor.probe.trial import SLICE_MIB
@@ -12,9 +12,9 @@ _MOST = 5
 
 
 def choose(vgpunodes: Iterable[VGPUNode], machines: Iterable[Node]) -> list[str]:
-    """The emptiest node of each kind that can take the pod now.
+    """Returns the emptiest node of each kind that can take the pod now.
 
-    Where none can, it is one that cannot, whose pod then says why.
+    If no node can, it returns one all the same, so that the pending pod says why.
     """
     by_name = {each.key: each for each in machines}
     known = [each for each in vgpunodes if each.key in by_name]

@@ -6,14 +6,16 @@ OUT_OF_MEMORY = 2
 
 
 class Failure(msgspec.Struct):
+    """The CUDA call that failed in the pod, and its error."""
+
     call: str
     message: str
     code: int | None = None
-    """CUDA's. None where the library did not load."""
+    """CUDA's error code, or None if the library did not load."""
 
 
 class Sighting(msgspec.Struct):
-    """A field keeps its default where the pod did not get that far."""
+    """What the probe's pod saw. A field keeps its default if the pod did not get that far."""
 
     told: list[str]
     gpus: list[str] | None = None
@@ -22,5 +24,5 @@ class Sighting(msgspec.Struct):
     failure: Failure | None = None
     attributed_mib: int | None = None
     free_mib: int | None = None
-    """On the whole GPU, by the agent's figures."""
+    """The free memory of the whole GPU, by the agent's figures."""
     agent_error: str = ""

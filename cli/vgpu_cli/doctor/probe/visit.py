@@ -6,9 +6,12 @@ import logging
 
 import msgspec
 
-from vgpu_api import paths, pods, slices
-from vgpu_api.kube import Kube, KubeError
-from vgpu_api.objects import Body
+from vgpu_api import slices
+from vgpu_api.client import paths
+from vgpu_api.client.failures import Failure, KubeError
+from vgpu_api.client.kube import Kube
+from vgpu_api.k8s import pods
+from vgpu_api.k8s.objects import Body
 from vgpu_api.vgpunodes import Enforcement, VGPUNode
 from vgpu_cli.doctor import installed, nodes
 from vgpu_cli.doctor.findings import Finding, error
@@ -77,24 +80,24 @@ async def _follow(kube: Kube, path: str, pod: Body | None, timeout_s: int) -> Bo
                 try:
                     pod = await kube.find(path, Body)
                 except KubeError as failure:
-                    if not failure.may_pass:
+                    if not failure.retryable:
                         raise
     return None if pod is None or "deletionTimestamp" in pod["metadata"] else pod
 
 
 async def _delete(kube: Kube, path: str, creation: asyncio.Task[bytes]) -> None:
-    """Runs to its end even if we are cancelled meanwhile."""
+    """Deletes the pod, even if the caller is cancelled meanwhile."""
 
     async def delete() -> None:
         try:
-            await creation  # Or the deletion could overtake it.
+            await creation  # Otherwise the deletion could overtake it.
         except KubeError as failure:
-            if failure.is_refusal:
+            if not failure.may_have_landed:
                 return
         try:
             await kube.request("DELETE", path)
         except KubeError as failure:
-            if failure.status != 404:
+            if failure.failure is not Failure.NOT_FOUND:
                 log.warning(
                     "cannot delete the pod (%s); run: kubectl delete --raw %s", failure, path
                 )
@@ -115,14 +118,12 @@ def _report_of(pod: Body) -> Sighting | None:
 
 
 async def _last_warning(kube: Kube, pod: Body) -> str:
-    """Only an event says why a pod has no sandbox."""
+    """Returns the pod's latest warning, because only an event says why a pod has no sandbox."""
     about = {"fieldSelector": f"involvedObject.uid={pod['metadata']['uid']},type=Warning"}
     events = await kube.list(paths.events(pod["metadata"]["namespace"]), Body, about)
-    told = [
-        each
-        for each in events
-        if each.get("reason") not in ("FailedScheduling", "DeadlineExceeded")
-    ]
-    return (
-        str(max(told, key=lambda each: each.get("lastTimestamp") or "")["message"]) if told else ""
-    )
+    ignored = "FailedScheduling", "DeadlineExceeded"
+    told = [each for each in events if each.get("reason") not in ignored]
+    if not told:
+        return ""
+    latest = max(told, key=lambda each: each.get("lastTimestamp") or "")
+    return str(latest["message"])

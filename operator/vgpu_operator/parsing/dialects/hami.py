@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from vgpu_api import asks, names, pods
-from vgpu_api.objects import Body
-from vgpu_operator.parsing import visibility
-from vgpu_operator.parsing.dialects import reading
+from vgpu_api import asks, names
+from vgpu_api.k8s import pods
+from vgpu_api.k8s.objects import Body
+from vgpu_operator.parsing import container_env
+from vgpu_operator.parsing.dialects import models, reading, verdicts
 from vgpu_operator.parsing.dialects.reading import Annotations, Dialect, Given, Limits
 
 COUNT = "nvidia.com/gpu"
@@ -21,13 +22,14 @@ _UUIDS, _NOT_UUIDS = "nvidia.com/use-gpuuuid", "nvidia.com/nouse-gpuuuid"
 _NUMA = "nvidia.com/numa-bind"
 _MODE = "nvidia.com/vgpu-mode"
 _GPU_POLICY = "hami.io/gpu-scheduler-policy"
-_WEIGHTS = "hami.io/device-scoring-weights"
+# Every container gets the best-connected free GPUs, which is what the last two wish for.
+_POLICIES = {"binpack", "spread", "numa", "topology-aware"}
 
 
 def _limits_of(given: Given) -> Limits:
     options = given.options
-    if _PRIORITY in given:
-        given.warn(f"{_PRIORITY} has no effect: slices on one GPU are throttled alike")
+    if _PRIORITY in given and (row := verdicts.row_of("resource", _PRIORITY)):
+        given.warn(verdicts.warning(_PRIORITY, row))
     if not any(name in given for name in (COUNT, MEMORY, PERCENT, CORES)):
         return {}
     mib, percent = given.mib(MEMORY, options.hami_memory_factor), given.percent(PERCENT)
@@ -35,7 +37,8 @@ def _limits_of(given: Given) -> Limits:
     cores = given.number(CORES, 100 if whole else options.hami_default_cores)
     if cores > 100:
         given.warn(f"{CORES} is for each GPU, so {cores} counts as 100")
-    mib = mib or (0 if percent else options.hami_default_memory)
+    if not mib and not percent:
+        mib = options.hami_default_memory
     return reading.limits(given.count(COUNT), mib=mib, percent=percent, cores=min(cores, 100))
 
 
@@ -43,31 +46,35 @@ def _translate_placement(pod: Annotations) -> None:
     if (mode := pod.take(_MODE).strip()) and "hami-core" not in mode:
         raise reading.unsupported(f"annotation {_MODE}", mode[:40].upper())
     for theirs, ours in (MODELS, names.MODELS), (NOT_MODELS, names.NOT_MODELS):
-        pod.put(ours, *reading.model_patterns([each.strip() for each in pod.entries(theirs)]))
+        pod.put(ours, *models.entries([each.strip() for each in pod.entries(theirs)]))
     pod.put(names.GPUS, *pod.entries(_UUIDS))
     pod.put(names.NOT_GPUS, *pod.entries(_NOT_UUIDS))
     if pod.take(_NUMA).casefold() in ("true", "t", "1"):
         pod.put(names.TOPOLOGY, "numa")
     policies = pod.entries("hami.io/node-scheduler-policy") + pod.entries(_GPU_POLICY)
-    if "mutex" in (wishes := {policy.strip().casefold() for policy in policies}):
+    wishes = {policy.strip().casefold() for policy in policies}
+    if "mutex" in wishes:
         raise reading.unsupported(f"annotation {_GPU_POLICY}", "mutex (idle GPUs only)")
     if "spread" in wishes:
         pod.put(names.PLACEMENT, "spread")
-    if pod.take(_WEIGHTS):
-        pod.warn(f"annotation {_WEIGHTS} has no effect: packing needs no weights")
-    pod.warn_of_slips(MODELS, NOT_MODELS, _UUIDS, _NOT_UUIDS, _NUMA, _MODE)
+    for wish in sorted(wishes - _POLICIES)[:1]:
+        pod.warn(f"HAMi's scheduler policy {wish[:40]!r} is unknown; write binpack or spread")
 
 
 def translate_opt_out(containers: Sequence[Body], pod: Annotations) -> None:
-    """HAMi's switch is for a container and ours for the pod, so all that it reaches must agree."""
-    if names.PRELOAD in pod.kept or not any(map(visibility.disables_control, containers)):
+    """Turns CUDA_DISABLE_CONTROL into our annotation.
+
+    HAMi's switch is for one container and ours is for the pod, so every container with part of a
+    GPU must set it.
+    """
+    if names.PRELOAD in pod.kept or not any(map(container_env.disables_control, containers)):
         return
     parts = [each for each in containers if _has_part_of_a_gpu(each)]
-    if parts and all(map(visibility.disables_control, parts)):
+    if parts and all(map(container_env.disables_control, parts)):
         pod.put(names.PRELOAD, "false")
         pod.warn(
-            f"with {visibility.DISABLE_CONTROL} nothing caps the pod's memory, and it is evicted "
-            "if it stays above its slice"
+            f"with {container_env.DISABLE_CONTROL} nothing caps the pod's memory, and it is "
+            "evicted if it stays above its slice"
         )
 
 

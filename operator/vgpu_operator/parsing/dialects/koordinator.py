@@ -6,7 +6,7 @@ import msgspec
 
 from vgpu_api import names
 from vgpu_api.errors import InvalidError
-from vgpu_api.quantity import MIB
+from vgpu_api.k8s.quantity import MIB
 from vgpu_operator.parsing.dialects import reading
 from vgpu_operator.parsing.dialects.reading import Annotations, Dialect, Given, Limits
 
@@ -34,7 +34,8 @@ def _limits_of(given: Given) -> Limits:
         raise InvalidError(f"set exactly one of {MEMORY} and {PERCENT}")
     implied = max(1, (given.number(percent) or given.number(cores)) // 100)
     gpus = given.count(COUNT) if COUNT in given else implied
-    if 0 < (total := given.number(MEMORY)) < gpus * MIB:
+    total = given.number(MEMORY)
+    if 0 < total < gpus * MIB:
         raise given.error(MEMORY, f"means bytes; write {total}Mi")
     return reading.limits(
         gpus,

@@ -12,7 +12,7 @@ _Amount = Annotated[int, msgspec.Meta(ge=0)]
 
 
 class DialectOptions(msgspec.Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    """The chart's `dialects` value describes each."""
+    """The settings of the stack that we replace. The chart's `dialects` value describes each."""
 
     resource_aliases: dict[str, str] = {}
     schedulers: tuple[str, ...] = ("hami-scheduler", "volcano", "koord-scheduler", "kai-scheduler")
@@ -20,6 +20,7 @@ class DialectOptions(msgspec.Struct, frozen=True, rename="camel", forbid_unknown
     hami_memory_factor: _Factor = 1
     hami_default_memory: _Amount = 0
     hami_default_cores: _Amount = 0
+    remove_foreign_resources: bool = False
 
     def usual_name(self, resource: str) -> str:
         return self.resource_aliases.get(resource, resource)

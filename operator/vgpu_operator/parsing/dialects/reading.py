@@ -4,10 +4,11 @@ import re
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from vgpu_api import names, quantity
+from vgpu_api import names
 from vgpu_api.asks import MAX_GPUS
 from vgpu_api.errors import InvalidError
-from vgpu_api.objects import Quantities, Quantity
+from vgpu_api.k8s import quantity
+from vgpu_api.k8s.objects import Quantities, Quantity
 from vgpu_operator.parsing.dialects.options import DialectOptions
 
 Limits = dict[str, str]
@@ -56,7 +57,7 @@ class Given:
         return percent
 
     def mib(self, name: str, factor: int) -> int:
-        """For a plain number that counts `factor` MiB each."""
+        """Returns the MiB of a resource that is written as a plain number of `factor` MiB each."""
         if (amount := self.number(name)) >= _SURELY_BYTES:
             unit = "MiB" if factor == 1 else f"units of {factor} MiB"
             meant = -(-amount // (quantity.MIB * factor))
@@ -69,7 +70,7 @@ class Given:
 
 
 class Annotations:
-    """A pod's. Those that are taken leave the pod, and go into its record."""
+    """A pod's annotations during translation. Those that are taken go into its record too."""
 
     def __init__(self, kept: dict[str, str], warnings: list[str]) -> None:
         self.kept = kept
@@ -77,37 +78,30 @@ class Annotations:
         self.warn = warnings.append
 
     def take(self, key: str) -> str:
-        """Each only once."""
+        """Returns an annotation's value once, so only one dialect reads it. The pod keeps it."""
         if key in self.kept:
             self.taken[key] = self.kept[key]
         return self.kept.pop(key, "")
 
     def entries(self, key: str) -> list[str]:
-        """Of a comma list, untrimmed and without the blank ones."""
+        """Takes a comma list, and returns its entries untrimmed, without the blank ones."""
         if re.search(r"[;|*]", value := self.take(key)):
             raise InvalidError(f"annotation {key} is {value[:40]!r}; write a plain comma list")
         return [entry for entry in value.replace("\n", "").split(",") if entry.strip()]
 
-    def warn_of_slips(self, *known: str) -> None:
-        """A key with another dash or case was meant as a constraint, and its project ignores it."""
-        meant = {_letters(key): key for key in known}
-        for key in self.kept:
-            if close := meant.get(_letters(key)):
-                self.warn(f"annotation {key} has no effect; did you mean {close}?")
-
     def put(self, ours: str, *values: str) -> None:
-        if (value := ",".join(values)) and self.kept.setdefault(ours, value) != value:
+        """Sets one of our annotations, or refuses a pod that already has another value for it."""
+        value = ",".join(values)
+        if value and self.kept.setdefault(ours, value) != value:
             raise InvalidError(
                 f"annotation {ours} disagrees with another project's, which means {value[:80]!r}; "
                 "keep one"
             )
 
 
-def _letters(key: str) -> str:
-    return re.sub(r"[-_.]", "", key.casefold())
-
-
 class Dialect(NamedTuple):
+    """One project's way to ask for GPUs: its resources, and the functions that translate them."""
+
     name: str
     resources: Collection[str]
     limits_of: Callable[[Given], Limits]
@@ -118,25 +112,15 @@ NO_GPUS = {names.GPU: "0"}
 
 
 def limits(gpus: int, *, mib: int = 0, percent: int = 0, cores: int = 0) -> Limits:
-    """Ours, for these amounts on each GPU. Without either amount of memory, it is all of it."""
+    """Returns our limits for these amounts on each GPU. No amount of memory means all of it."""
     if not gpus:
         return NO_GPUS
     memory = {names.MEMORY: f"{mib}Mi"} if mib else {names.MEMORY_PERCENT: str(percent or 100)}
     return {names.GPU: str(gpus)} | memory | ({names.CORES: str(cores)} if cores else {})
 
 
-def unsupported(what: str, feature: str) -> InvalidError:
+def unsupported(what: str, feature: str, cure: str = "remove it") -> InvalidError:
     return InvalidError(
-        f"{what} asks for {feature}, which vgpu does not support; remove it, or label the pod "
+        f"{what} asks for {feature}, which vgpu does not support; {cure}, or label the pod "
         f"{names.ADOPT}=false to leave it to its old stack"
     )
-
-
-def model_patterns(substrings: list[str]) -> list[str]:
-    """HAMi and Volcano search a name that has NVIDIA- before it."""
-    patterns = []
-    for substring in substrings:
-        patterns.append(f"*{substring}*")
-        if (vendor := substring[:7].casefold()) in ("nvidia", "nvidia-"):
-            patterns.append(f"{substring[len(vendor) :]}*")
-    return patterns

@@ -4,15 +4,12 @@ import difflib
 import re
 from collections.abc import Collection
 
-from vgpu_api import names, pods
+from vgpu_api import names
 from vgpu_api.errors import InvalidError
-from vgpu_operator.parsing.dialects import reading
+from vgpu_api.k8s import pods
+from vgpu_operator.parsing.dialects import verdicts
+from vgpu_operator.parsing.dialects.key_table import Fate
 
-_UNSUPPORTED = {
-    "nvidia.com/mig-": "MIG",
-    "nvidia.com/gpu.shared": "time-slicing or MPS without an amount of memory",
-    "koordinator.sh/rdma": "RDMA from Koordinator",
-}
 _OF_GPUS = re.compile(r"(nvidia[.]com|volcano[.]sh|koordinator[.]sh)/v?gpu")
 _OTHER_VENDORS = (
     "amd.com/",
@@ -29,10 +26,11 @@ _OTHER_VENDORS = (
 
 
 def check(resource: str, known: Collection[str]) -> None:
-    """Left in the pod, such a resource would keep it off all of our nodes."""
-    for prefix, feature in _UNSUPPORTED.items():
-        if resource.startswith(prefix):
-            raise reading.unsupported(resource, feature)
+    """Refuses a resource that we do not translate. It would keep the pod off all our nodes."""
+    if "/" not in resource:
+        return
+    if (row := verdicts.row_of("resource", resource)) and row.fate is Fate.REFUSED:
+        raise verdicts.refusal(resource, row)
     if _OF_GPUS.match(resource):
         (meant,) = difflib.get_close_matches(resource, known, n=1, cutoff=0)
         raise InvalidError(
@@ -42,6 +40,6 @@ def check(resource: str, known: Collection[str]) -> None:
 
 
 def other_vendors_device(spec: pods.PodSpec) -> str:
-    """HAMi and Volcano serve these too, and only they can assign one."""
+    """Returns a device of another vendor that the pod asks for. Only its old stack assigns one."""
     asked = (name for container in spec.all_containers for name in container.requests)
     return next((name for name in asked if name.startswith(_OTHER_VENDORS)), "")

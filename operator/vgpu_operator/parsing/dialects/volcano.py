@@ -1,7 +1,7 @@
 """Volcano's vGPU plugin: amounts are for each GPU, and memory is in units that a setting sizes."""
 
 from vgpu_api import names
-from vgpu_operator.parsing.dialects import reading
+from vgpu_operator.parsing.dialects import models, reading
 from vgpu_operator.parsing.dialects.hami import MODELS, NOT_MODELS
 from vgpu_operator.parsing.dialects.reading import Annotations, Dialect, Given, Limits
 
@@ -33,9 +33,7 @@ def _translate_placement(pod: Annotations) -> None:
     allowed, denied = pod.entries(MODELS), pod.entries(NOT_MODELS)
     if allowed and denied:
         pod.warn(f"as in Volcano, annotation {NOT_MODELS} has no effect beside {MODELS}")
-    pod.put(
-        names.MODELS if allowed else names.NOT_MODELS, *reading.model_patterns(allowed or denied)
-    )
+    pod.put(names.MODELS if allowed else names.NOT_MODELS, *models.entries(allowed or denied))
     pod.put(names.GPUS, *pod.entries("volcano.sh/vgpu-use-gpuuuid"))
     pod.put(names.NOT_GPUS, *pod.entries("volcano.sh/vgpu-nouse-gpuuuid"))
 

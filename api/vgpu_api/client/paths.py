@@ -1,0 +1,37 @@
+"""Where the API server keeps things."""
+
+from vgpu_api import names
+
+NODES = "/api/v1/nodes"
+PODS = "/api/v1/pods"
+NAMESPACES = "/api/v1/namespaces"
+CLAIMS = "/api/v1/persistentvolumeclaims"
+VOLUMES = "/api/v1/persistentvolumes"
+STORAGE = "/apis/storage.k8s.io/v1"
+ADMISSION = "/apis/admissionregistration.k8s.io/v1"
+WEBHOOKS = f"{ADMISSION}/mutatingwebhookconfigurations"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+VGPUNODES = f"/apis/{names.API_VERSION}/vgpunodes"
+VGPUQUEUES = f"/apis/{names.API_VERSION}/vgpuqueues"
+VGPURESERVATIONS = f"/apis/{names.API_VERSION}/vgpureservations"
+VGPUPROFILES = f"/apis/{names.API_VERSION}/vgpuprofiles"
+
+
+def pods(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/pods"
+
+
+def pod(namespace: str, name: str) -> str:
+    return f"{pods(namespace)}/{name}"
+
+
+def job(namespace: str, name: str) -> str:
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs/{name}"
+
+
+def events(namespace: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/events"
+
+
+def claim(namespace: str, name: str) -> str:
+    return f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"

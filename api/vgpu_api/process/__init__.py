@@ -1,0 +1,1 @@
+"""What each of our long-running programs needs: tasks, event loops, probes and logs."""

@@ -1,0 +1,1 @@
+"""`vgpu check --convert-queues`: other projects' queues as VGPUQueues."""

@@ -1,0 +1,60 @@
+"""The reservations, by their start."""
+
+from collections.abc import Iterator
+
+from vgpu_api import text
+from vgpu_api.k8s import timestamp
+from vgpu_cli.views import printing
+from vgpu_cli.views.printing import Report
+from vgpu_operator.core.model.reservations import Phase
+from vgpu_operator.core.view import View
+from vgpu_operator.status import reservation_status
+
+
+class ReservationReport(Report, kw_only=True):
+    """One reservation that has not ended, with its use."""
+
+    name: str
+    queue: str
+    state: str
+    gpus: str
+    used: str
+    lent: str
+    start: str
+    end: str
+    nodes: list[str]
+    reason: str
+    message: str
+
+
+def report(view: View) -> list[ReservationReport]:
+    reports = []
+    for each in sorted(view.reservations(), key=lambda each: each.booking.reservation.start):
+        reservation, status = each.booking.reservation, reservation_status.summary(each)
+        if each.phase is not Phase.ENDED:
+            reports.append(
+                ReservationReport(
+                    name=reservation.name,
+                    queue=reservation.queue,
+                    state=str(each.phase),
+                    gpus=status.gpus,
+                    used=status.used,
+                    lent=status.lent,
+                    start=timestamp.text(reservation.start) if reservation.start else "",
+                    end=timestamp.text(reservation.end) if reservation.end else "",
+                    nodes=[node.name for node in status.nodes],
+                    reason=str(status.reason),
+                    message=status.message,
+                )
+            )
+    return reports
+
+
+def draw(reservations: list[ReservationReport]) -> Iterator[str]:
+    header = ("RESERVATION", "QUEUE", "STATE", "GPUS", "USED", "LENT", "START", "END")
+    rows = (
+        (r.name, r.queue, r.state, r.gpus, r.used, r.lent, r.start or "-", r.end or "-")
+        for r in reservations
+    )
+    yield from printing.table([header, *rows])
+    yield from (text.printable(f"{r.name}: {r.message}") for r in reservations if r.message)

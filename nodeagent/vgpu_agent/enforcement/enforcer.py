@@ -1,0 +1,79 @@
+"""Joins the ways of holding containers to their slices."""
+
+import time
+from collections.abc import Container
+from pathlib import Path
+
+from vgpu_agent.enforcement import attribution
+from vgpu_agent.enforcement.attribution import MeasuredUsage
+from vgpu_agent.enforcement.driver_limits import DriverLimits
+from vgpu_agent.enforcement.foreign import ForeignMemory
+from vgpu_agent.enforcement.levels import Levels
+from vgpu_agent.enforcement.libraries import Libraries
+from vgpu_agent.enforcement.preload import Preload
+from vgpu_agent.enforcement.watchdog import Watchdog
+from vgpu_agent.gpus.sensor import Sensor, Survey
+from vgpu_agent.host import Host
+from vgpu_agent.node.events import EventRecorder
+from vgpu_agent.node.view import NodeView
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+
+
+class Enforcer:
+    """Caps containers as they start, and measures what they then use."""
+
+    def __init__(
+        self,
+        node: NodeView,
+        checkpoint: Checkpoint,
+        sensor: Sensor,
+        events: EventRecorder,
+        *,
+        host: Host,
+        state_dir: Path,
+        preloads: bool,
+    ) -> None:
+        self._node = node
+        self._checkpoint = checkpoint
+        self._host = host
+        self._libraries = Libraries(state_dir)
+        self._driver_limits = DriverLimits(sensor, host, node, checkpoint)
+        self.levels = Levels(node, self._driver_limits, self._libraries if preloads else None)
+        self.preload = Preload(state_dir, self._libraries)
+        self.watchdog = Watchdog(events.record_rarely)
+        self.foreign = ForeignMemory()
+        self.measured = MeasuredUsage()
+
+    async def run(self) -> None:
+        self.preload.prepare(*self._checkpoint.all())
+        await self._driver_limits.run()
+
+    def reconcile(self, driver_version: str) -> None:
+        self._libraries.refresh()
+        self.preload.clean_up(self._checkpoint.all())
+        self._driver_limits.reconcile(driver_version)
+
+    def before_start(self, grants: list[Grant]) -> None:
+        self.preload.prepare(*grants, starting=True)
+        self._driver_limits.before_start(grants)
+
+    def measure(self, survey: Survey, advertised: Container[str]) -> None:
+        """`advertised` has the UUIDs of the GPUs that we share. Others' pods may use the rest."""
+        self.measured = attribution.measure(
+            survey.readings, self._node.live_pods, self._checkpoint.slices_of, self._host
+        )
+        self.foreign.observe(self.measured.foreign_mib)
+        grants = self._checkpoint.all()
+        whole = {(grant.uid, grant.container) for grant in grants if grant.whole}
+        preloaded = {(grant.uid, grant.container) for grant in grants if grant.library}
+        judged = (
+            use
+            for use in self.measured.uses
+            if (use.ours or use.gpu in advertised)
+            and not (use.slice and (use.pod.metadata.uid, use.container) in whole)
+        )
+        self.watchdog.review(judged, self._node.profile, time.monotonic(), preloaded)
+
+    def forget_measurements(self) -> None:
+        self.measured = MeasuredUsage()
+        self.watchdog.review([], self._node.profile, time.monotonic())

@@ -1,0 +1,1 @@
+"""What the API server says about this node, and what the agent advertises there."""

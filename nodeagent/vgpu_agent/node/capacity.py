@@ -1,0 +1,150 @@
+"""What this node advertises: to the kubelet as slots, and to the operator as GPUs and totals."""
+
+import collections
+import dataclasses
+import math
+from collections.abc import Container, Mapping, Sequence
+
+from vgpu_agent.gpus.cards import Card
+from vgpu_agent.gpus.faults import Fault
+from vgpu_agent.gpus.sensor import Survey
+from vgpu_agent.node import slots
+from vgpu_agent.node.allocatable import Allocatable
+from vgpu_agent.node.profile import Profile
+from vgpu_api import names
+from vgpu_api.k8s.objects import Condition
+from vgpu_api.k8s.quantity import LARGEST, MIB
+from vgpu_api.k8s.requests import Amounts
+from vgpu_api.vgpunodes import GpuStatus
+
+
+@dataclasses.dataclass(frozen=True)
+class AdvertisedGpu:
+    """One GPU, and what the operator is told of it."""
+
+    card: Card
+    status: GpuStatus
+
+
+@dataclasses.dataclass(frozen=True)
+class Capacity:
+    """The GPUs by UUID, what they come to for the kubelet, and why other GPUs are left out."""
+
+    gpus: dict[str, AdvertisedGpu] = dataclasses.field(default_factory=dict)
+    allocatable: Allocatable = dataclasses.field(default_factory=Allocatable)
+    skipped: Condition | None = None
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Allocated:
+    """What the pods on this node hold, or are about to."""
+
+    requests: Amounts
+    containers: collections.Counter[str]  # By GPU.
+    slots: set[str]
+    awaited: set[str]  # The GPUs of the pods that the kubelet has yet to admit.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Inputs:
+    """Everything on which the capacity depends."""
+
+    survey: Survey
+    cards: Sequence[Card]  # Those of the survey, and those that have failed and left it.
+    faults: Mapping[str, Fault]
+    outage: str
+    foreign_mib: Mapping[str, int]
+    profile: Profile
+    in_conflict: bool
+    is_closed: bool  # The operator is offered no slots, but the kubelet keeps them.
+    cdi: Container[str]  # The UUIDs of the GPUs that are handed over by CDI.
+    has_gpu_operator: bool
+    allocated: Allocated
+
+
+def compute(inputs: Inputs, before: Allocatable) -> Capacity:
+    skipped = dict(inputs.survey.unreadable)
+    gpus = {}
+    for card in sorted(inputs.cards, key=lambda card: card.index):
+        skipped.pop(card.index, None)
+        in_use = inputs.allocated.containers[card.uuid] > 0
+        if card.mig:
+            skipped[card.index] = "it is in MIG mode; turn MIG off to share it"
+        elif not _physical_mib(card, inputs.profile) and not in_use:
+            skipped[card.index] = "NVML reports no memory size; set memoryMiB in a VGPUProfile"
+        elif in_use or not inputs.profile.excludes(card.uuid, card.index):
+            gpus[card.uuid] = AdvertisedGpu(card, _status(card, inputs))
+    allocatable = Allocatable(
+        slots={slot: ok for gpu in gpus.values() for slot, ok in _slots(gpu, inputs).items()},
+        totals=_totals(list(gpus.values()), inputs),
+        ceiling_mib={uuid: _ceiling_mib(gpu.card, inputs, before) for uuid, gpu in gpus.items()},
+    )
+    return Capacity(gpus, allocatable, _skipped(skipped))
+
+
+def _physical_mib(card: Card, profile: Profile) -> int:
+    return card.memory_mib or profile.memory_mib or 0
+
+
+def _slot_count(card: Card, inputs: Inputs) -> int:
+    is_shared = not (inputs.in_conflict or inputs.profile.excludes(card.uuid, card.index))
+    return inputs.profile.slots_per_gpu if is_shared else 0
+
+
+def _status(card: Card, inputs: Inputs) -> GpuStatus:
+    profile, fault = inputs.profile, inputs.faults.get(card.uuid)
+    foreign_mib = inputs.foreign_mib.get(card.uuid, 0)
+    usable_mib = max(0, _physical_mib(card, profile) - profile.reserved_memory_mib - foreign_mib)
+    return GpuStatus(
+        uuid=card.uuid,
+        index=card.index,
+        model=card.model,
+        memory_mib=int(usable_mib * profile.memory_scaling),
+        max_slice_mib=usable_mib if profile.memory_scaling > 1 else 0,
+        foreign_mib=foreign_mib,
+        slots=0 if inputs.is_closed else _slot_count(card, inputs),
+        cost=profile.cost,
+        healthy=not (fault or inputs.outage),
+        reason=fault.reason if fault else inputs.outage,
+        fault=fault.id if fault else "",
+        cdi=card.uuid in inputs.cdi,
+        topology=card.topology,
+    )
+
+
+def _slots(gpu: AdvertisedGpu, inputs: Inputs) -> dict[str, bool]:
+    """Every bound pod finds a slot, and a healthy one until it has been admitted."""
+    uuid, allocated = gpu.card.uuid, inputs.allocated
+    count = max(_slot_count(gpu.card, inputs), allocated.containers[uuid])
+    ids = {slots.slot_id(uuid, number) for number in range(count)}
+    ids |= {slot for slot in allocated.slots if slots.gpu_of(slot) == uuid}
+    return dict.fromkeys(ids, gpu.status.healthy or uuid in allocated.awaited)
+
+
+def _ceiling_mib(card: Card, inputs: Inputs, before: Allocatable) -> int:
+    """A slice that was booked under an earlier profile must still be admitted."""
+    earlier_mib = before.ceiling_mib.get(card.uuid, 0)
+    least_mib = earlier_mib if inputs.allocated.containers[card.uuid] else 0
+    return max(least_mib, int(_physical_mib(card, inputs.profile) * inputs.profile.memory_scaling))
+
+
+def _totals(gpus: Sequence[AdvertisedGpu], inputs: Inputs) -> Amounts:
+    """A restarted kubelet kills the pods that no longer fit, so nothing falls below their sum."""
+    scaling, reserved_mib = inputs.profile.memory_scaling, inputs.profile.reserved_memory_mib
+    physical = (_physical_mib(gpu.card, inputs.profile) for gpu in gpus)
+    totals = {
+        names.MEMORY: sum(int(max(0, mib - reserved_mib) * scaling) for mib in physical) * MIB,
+        names.MEMORY_PERCENT: len(gpus) * math.floor(100 * scaling),
+        names.CORES: len(gpus) * 100,
+    }
+    if inputs.has_gpu_operator:
+        totals[names.GPU_OPERATOR_MARK] = len(gpus)
+    return {
+        name: max(total, min(LARGEST, inputs.allocated.requests.get(name, 0)))
+        for name, total in totals.items()
+    }
+
+
+def _skipped(reasons: Mapping[int, str]) -> Condition | None:
+    message = "; ".join(f"skipped GPU {index}: {why}" for index, why in sorted(reasons.items()))
+    return Condition("GPUsSkipped", "True", "Unusable", message) if message else None

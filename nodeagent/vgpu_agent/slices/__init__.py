@@ -1,0 +1,1 @@
+"""What a container is granted, and how that reaches it. Nothing here knows the kubelet's APIs."""

@@ -1,0 +1,204 @@
+"""Carries out a plan that needs other pods to leave: dry run, record, mark, evict.
+
+The record comes before the first eviction, so that a new leader resumes the plan and chooses no
+further victims.
+"""
+
+import asyncio
+import functools
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any
+
+import msgspec
+
+from vgpu_api import names, text
+from vgpu_api.client import paths
+from vgpu_api.client.events import Event, Subject
+from vgpu_api.client.failures import Failure, KubeError
+from vgpu_api.holds import HoldRecord
+from vgpu_operator import metrics
+from vgpu_operator.actions import barring, evicting, gang_marks
+from vgpu_operator.core.decisions import ConfirmGang, Disband, Nominate
+from vgpu_operator.core.model.allocations import Allocation
+from vgpu_operator.core.model.requests import Victim
+from vgpu_operator.status.pod_status import PodStatus
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.writing.writer import Writer
+
+log = logging.getLogger(__name__)
+
+Wanted = Callable[[], bool]
+
+_BACKOFF_S = 10
+_REPORTS_AT_ONCE = 50
+
+
+class Preemptor:
+    """Starts the writes of nominations, evictions and gang marks, for one term as leader."""
+
+    def __init__(
+        self, writer: Writer, lease: evicting.Permit, handlers: EventHandlers, pod_status: PodStatus
+    ) -> None:
+        """`lease` returns while the Lease is surely ours. An eviction takes several requests."""
+        self._writer = writer
+        self._lease = lease
+        self._handlers = handlers
+        self._pod_status = pod_status
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def nominate(self, decision: Nominate) -> None:
+        self._spawn(self._execution().nominate(decision))
+
+    def disband(self, decision: Disband) -> None:
+        self._spawn(self._execution().disband(decision))
+
+    def confirm(self, decision: ConfirmGang) -> None:
+        writer = self._writer.share()
+        for member in decision.members:
+            wanted = functools.partial(self._handlers.planner.view.is_confirmed, member)
+            self._spawn(gang_marks.lift(writer, member, wanted))
+
+    def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
+    def _spawn(self, job: Coroutine[Any, Any, None]) -> None:
+        self._tasks.add(task := asyncio.create_task(job))
+        task.add_done_callback(self._tasks.discard)
+
+    def _execution(self) -> "_Execution":
+        return _Execution(self._writer.share(), self._lease, self._handlers, self._pod_status)
+
+
+class _Execution:
+    """The writes of one plan, or of one gang that is disbanded."""
+
+    def __init__(
+        self, writer: Writer, lease: evicting.Permit, handlers: EventHandlers, pod_status: PodStatus
+    ) -> None:
+        self._writer = writer
+        self._lease = lease
+        self._kube = writer.kube
+        self._pending = handlers.pending
+        self._planner = handlers.planner
+        self._view = handlers.planner.view
+        self._pod_status = pod_status
+
+    async def nominate(self, decision: Nominate) -> None:
+        def is_open() -> bool:
+            return decision.id in self._view.nominations
+
+        for count, (pod, allocation) in enumerate(decision.placements, 1):
+            if is_open():
+                self._pod_status.waiting(pod.uid, decision.diagnosis_on(allocation.node))
+            if not count % _REPORTS_AT_ONCE:
+                await asyncio.sleep(0)
+        victims = [victim.allocation for victim in decision.victims]
+        records = () if decision.is_recorded else decision.records()
+        if not (
+            await _all(self._dry_run(victim, is_open) for victim in victims)
+            and await _all(self._record(record, is_open) for record in records)
+            and is_open()
+        ):
+            self._planner.nomination_failed(decision.id)
+            return
+        self._planner.nomination_recorded(decision.id)
+        await barring.until_barred(self._view, {a.node for _, a in decision.placements})
+        await self._mark(decision.id, victims, is_open)
+        first, others = decision.placements[0].allocation.key, len(decision.placements) - 1
+        requester = f"{first} and {text.count(others, 'other pod')}" if others else first
+        await self._evict_all(decision.victims, f"Evicted for {requester}", is_open)
+
+    async def disband(self, decision: Disband) -> None:
+        def is_wanted() -> bool:
+            return not decision.reservation or self._view.is_current(decision.reservation)
+
+        victims = [victim.allocation for victim in decision.victims]
+        if not await _all(self._dry_run(victim, is_wanted) for victim in victims):
+            self._planner.victims_spared(victim.uid for victim in victims)
+            return
+        if decision.reservation:  # A gang that was cut short has its marks already.
+            await self._mark(decision.reservation, victims, is_wanted)
+        await self._evict_all(decision.victims, "Evicted", is_wanted)
+
+    async def _mark(self, plan: str, victims: Iterable[Allocation], wanted: Wanted) -> None:
+        marks = self._view.marks_for(plan, victims)
+        await asyncio.gather(*(gang_marks.write(self._writer, *mark, wanted) for mark in marks))
+
+    async def _dry_run(self, victim: Allocation, wanted: Wanted) -> bool:
+        """Asks whether the pod can be evicted, since our copy of its budget may be behind."""
+        try:
+            await self._writer.send(
+                lambda: evicting.evict(self._kube, _subject_of(victim), dry_run=True),
+                wanted=wanted,
+                retry_if=lambda error: error.retryable or error.failure is Failure.CONFLICT,
+            )
+        except KubeError as error:
+            log.info("%s cannot be evicted for now: %s", victim.key, error)
+            self._planner.eviction_refused(victim.uid)
+            return False
+        return True
+
+    async def _record(self, record: HoldRecord, wanted: Wanted) -> bool:
+        def write() -> Awaitable[bytes]:
+            pending = self._pending[record.uid]
+            annotations = {names.HOLD: msgspec.json.encode(record).decode()}
+            patch = {
+                "metadata": {"resourceVersion": pending.version, "annotations": annotations},
+                "status": {"nominatedNodeName": record.node},
+            }
+            path = paths.pod(pending.subject.namespace, pending.subject.name)
+            return self._kube.patch(f"{path}/status", patch)
+
+        try:
+            reply = await self._writer.send(
+                write, wanted=wanted, retry_if=lambda error: error.retryable or error.is_outdated
+            )
+        except KubeError as error:
+            log.warning("cannot record a hold: %s", error)
+            await asyncio.sleep(_BACKOFF_S)
+            return False
+        return reply is not None
+
+    async def _evict_all(self, victims: Sequence[Victim], headline: str, wanted: Wanted) -> None:
+        prepare = functools.partial(evicting.prepare, self._kube, permit=self._lease)
+        members = (_subject_of(v.allocation) for v in victims if v.allocation.membership.gang)
+        await asyncio.gather(
+            *(self._writer.send(functools.partial(prepare, m), wanted=wanted) for m in members)
+        )
+        begun: set[str] = set()
+        await asyncio.gather(*(self._evict(victim, headline, wanted, begun) for victim in victims))
+
+    async def _evict(self, victim: Victim, headline: str, wanted: Wanted, begun: set[str]) -> None:
+        """`begun` has the gangs that may have lost a pod. Those are finished off in any case."""
+        pod, gang = victim.allocation, victim.allocation.membership.gang
+
+        def is_wanted() -> bool:
+            return self._view.is_victim(pod.uid) and (wanted() or bool(gang and gang in begun))
+
+        def note_and_go_on(error: KubeError) -> bool:
+            if error.may_have_landed:
+                begun.add(gang)
+            return True
+
+        evict = functools.partial(evicting.evict, self._kube, _subject_of(pod), permit=self._lease)
+        evicted = await self._writer.send(evict, wanted=is_wanted, retry_if=note_and_go_on)
+        if evicted is None:
+            self._planner.victims_spared([pod.uid])
+            return
+        begun.add(gang)
+        if evicted:
+            metrics.EVICTIONS.labels(victim.rule).inc()
+            message = f"{headline}, by {victim.rule}: {victim.why}."
+            fields = {"decision": "evicted", "pod": pod.key, "reason": victim.rule}
+            log.info("%s: %s", pod.key, message, extra=fields)
+            self._pod_status.post(Event(_subject_of(pod), "Preempted", message))
+
+
+def _subject_of(pod: Allocation) -> Subject:
+    return Subject("Pod", pod.namespace, pod.name, pod.uid)
+
+
+async def _all(jobs: Iterable[Awaitable[bool]]) -> bool:
+    return all(await asyncio.gather(*jobs))

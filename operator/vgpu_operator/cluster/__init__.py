@@ -1,1 +1,0 @@
-"""Connects the planner to a live API server."""

@@ -1,0 +1,85 @@
+"""What slices cost their queue, in thousandths of a GPU."""
+
+import collections
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from vgpu_api import slices
+from vgpu_api.asks import Ask
+from vgpu_api.slices import Load
+from vgpu_operator.core.cache.node_table import NodeTable
+from vgpu_operator.core.model.columns import Numbers
+from vgpu_operator.core.model.nodes import Gpu
+from vgpu_operator.core.model.pods import PendingPod, Shape
+
+Price = tuple[int, int]
+"""A GPU's size in MiB, and the charge for all of it."""
+
+
+def of_loads(loads: Mapping[str, Load], gpus: Iterable[Gpu]) -> int:
+    """On a GPU that is not known, only the compute can be counted."""
+    prices = {gpu.uuid: (gpu.size_mib, gpu.cost) for gpu in gpus if gpu.uuid in loads}
+    return sum(
+        _of_share(load.memory_mib, load.cores, prices.get(uuid, (0, 1000)))
+        for uuid, load in loads.items()
+    )
+
+
+def least_of(nodes: NodeTable, pods: Sequence[PendingPod]) -> int:
+    if len(pods) == 1:
+        return least(nodes, pods[0].shape)
+    shapes = collections.Counter(pod.shape.unlabelled for pod in pods)
+    return sum(count * least(nodes, shape) for shape, count in shapes.items())
+
+
+def least(nodes: NodeTable, shape: Shape, pool: str | None = None) -> int:
+    """The smallest charge that any placement could have, or any on the nodes of one pool."""
+    if not shape.asks:
+        return 0
+    prices = _prices(nodes, shape, pool)
+    cheapest = [min(_of_ask(ask, price) for price in _holding(ask, prices)) for ask in shape.asks]
+    if len(cheapest) == 1:
+        return cheapest[0]
+    # Containers that share a GPU are charged for the larger of its two sums.
+    lasting = [ask for ask in shape.asks if ask.container in shape.phases[0]]
+    memory = sum(
+        min(a.gpus * a.memory_on(size) * cost / size for size, cost in prices) for a in lasting
+    )
+    compute = sum(ask.gpus * ask.cores for ask in lasting) * min(cost for _, cost in prices) / 100
+    return max(*cheapest, math.floor(memory), math.floor(compute))
+
+
+def least_of_total(nodes: NodeTable, memory_mib: int, percent: int) -> int:
+    """The smallest charge for amounts that may be spread over any GPUs."""
+    prices = _prices(nodes, Shape())
+    share: float = min(slices.dominant_share(memory_mib, s, percent, c) for s, c in prices)
+    return math.floor(share)
+
+
+def costs(nodes: NodeTable) -> Numbers:
+    return nodes.memo("costs", lambda: nodes.of_gpus(lambda gpu: gpu.cost))
+
+
+def _prices(nodes: NodeTable, shape: Shape, pool: str | None = None) -> set[Price]:
+    def compute() -> set[Price]:
+        column = nodes.gpu_column("prices", lambda gpu: (gpu.size_mib, gpu.cost))
+        allowed = nodes.allowed_by(shape.gpu_rules) & (pool is None or nodes.in_pool(pool))
+        found = column.values_at(allowed.ravel())
+        return {price for price in found if price and price[0]} or {(1, 1)}
+
+    return nodes.memo(("prices", shape.gpu_rules, pool), compute)
+
+
+def _holding(ask: Ask, prices: set[Price]) -> Iterable[Price]:
+    return [price for price in prices if price[0] >= ask.memory_mib] or prices
+
+
+def _of_ask(ask: Ask, price: Price) -> int:
+    return ask.gpus * _of_share(ask.memory_on(price[0]), ask.cores, price)
+
+
+def _of_share(memory_mib: int, cores: int, price: Price) -> int:
+    size_mib, cost = price
+    memory_mib = min(memory_mib, size_mib)
+    share: float = slices.dominant_share(memory_mib, size_mib or 1, cores, cost)
+    return math.ceil(share)

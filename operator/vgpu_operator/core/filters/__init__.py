@@ -1,1 +1,0 @@
-"""One module per rule. Each has `check`, which judges all nodes at once, and may have `prefer`."""

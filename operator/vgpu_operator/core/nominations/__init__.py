@@ -1,0 +1,1 @@
+"""Keeps room for requests that cannot be bound yet."""

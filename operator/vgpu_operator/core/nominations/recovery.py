@@ -1,0 +1,74 @@
+"""Takes up the nominations that an earlier leader recorded."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from vgpu_api.holds import HoldRecord
+from vgpu_operator.core.cache.cache import Cache
+from vgpu_operator.core.model.allocations import State
+from vgpu_operator.core.model.prospects import Prospects
+from vgpu_operator.core.model.reasons import Rule
+from vgpu_operator.core.model.requests import Plan, Request, Victim
+from vgpu_operator.core.nominations import rechecking
+from vgpu_operator.core.placement.placer import Placer, in_order
+from vgpu_operator.core.placement.search import Fit
+from vgpu_operator.core.preemption.entitlement import Entitlement
+from vgpu_operator.core.queue.scheduling_queue import SchedulingQueue
+
+_WHY = "this was planned before the operator restarted"
+
+
+def plan_ids(records: Iterable[HoldRecord], term: str) -> Iterator[str]:
+    """The IDs sort by age, after the recorded ones. No clock is the same for two leaders."""
+    serials = (re.match(r"[0-9]{12}", record.plan) for record in records)
+    last = max((int(serial[0]) for serial in serials if serial), default=0)
+    return (f"{serial:012d}-{term}" for serial in itertools.count(last + 1))
+
+
+def plans_in(
+    records: Iterable[HoldRecord], cache: Cache, queue: SchedulingQueue
+) -> Iterator[tuple[str, Plan]]:
+    """Yields each plan that is still good, with its ID. Open it before asking for the next."""
+    recorded: dict[str, dict[str, HoldRecord]] = {}
+    for record in records:
+        recorded.setdefault(record.plan, {})[record.uid] = record
+    # The latest goes first, since it may have replaced an earlier one. But it may also count on the
+    # victims of an earlier one, so whatever fails gets a second chance.
+    latest_first = sorted(recorded, reverse=True)
+    for name in itertools.chain(latest_first, latest_first):
+        plan = _plan_of(recorded[name], cache, queue)
+        if plan and _is_sound(cache, plan) and _is_legal(cache, plan):
+            yield name, plan
+
+
+def _plan_of(parts: Mapping[str, HoldRecord], cache: Cache, queue: SchedulingQueue) -> Plan | None:
+    """A plan that was not recorded whole has evicted nobody, and is dropped."""
+    if (entry := queue.entry_of.get(min(parts))) is None:
+        return None
+    pods = [pod for pod in entry.pods if pod.uid in parts]
+    counts = {len(parts), len(pods), *(part.members for part in parts.values())}
+    if counts != {len(entry.request.pods)}:
+        return None
+    placer = Placer(cache.ledger, Request(pods, entry.requester))
+    placements = [
+        placer.placement(pod, Fit(parts[pod.uid].node, parts[pod.uid].containers))
+        for pod in in_order(pods)
+    ]
+    named = (cache.allocations.get(uid) for part in parts.values() for uid in part.victims)
+    survivors = (each for each in named if each and each.state is State.BOUND)
+    victims = [Victim(each, Rule.RESUMPTION, _WHY) for each in survivors]
+    return Plan(placer.request, placements, victims=victims)
+
+
+def _is_sound(cache: Cache, plan: Plan) -> bool:
+    with cache.future.without(victim.allocation.uid for victim in plan.victims):
+        return rechecking.is_sound(cache, plan, {each.node for each in plan.allocations})
+
+
+def _is_legal(cache: Cache, plan: Plan) -> bool:
+    """The queues may have changed since, and a pod's author can write its annotations."""
+    charges = cache.queue_usage.charges_of(plan.allocations)
+    entitlement = Entitlement(cache, plan.request, Prospects.exactly(charges))
+    units = entitlement.units_of(plan.victims)
+    return units is not None and entitlement.allows(units, plan.placements)

@@ -1,0 +1,116 @@
+"""The mix of requests seen so far, which stands in for those to come."""
+
+import collections
+import functools
+import math
+from typing import NamedTuple
+
+from vgpu_operator.core.model.allocations import Allocation
+from vgpu_operator.core.model.pods import ANY_GPU, GpuRules, Shape
+
+# Each one kept apart slows every placement. Pods that pin models compete for less, so need more.
+_MOST_EXACT = 160
+_MOST_ROUNDED = 48
+_MOST_WITH_MODELS = 512
+_MOST_MODELS = 16  # Each is matched against every kind of node. More count as no constraint.
+_HALF_LIFE = 10_000  # In pods.
+# Where requests are too varied to keep apart, they are rounded to this many steps a doubling.
+_STEPS = (None, 8, 3, 1, 0.5)
+
+
+class Demand(NamedTuple):
+    """The amounts that one kind of pod asks for."""
+
+    cpu: int
+    ram: int
+    gpus: int
+    memory_mib: int
+    memory_percent: int
+    cores: int
+    models: tuple[str, ...] = ()
+    not_models: tuple[str, ...] = ()
+
+    @property
+    def rules(self) -> GpuRules:
+        return GpuRules(models=self.models, not_models=self.not_models)
+
+
+def cpu_and_ram(pod: Shape | Allocation) -> tuple[int, int]:
+    resources = dict(pod.footprint.resources)
+    return resources.get("cpu", 0), resources.get("memory", 0)
+
+
+def demand_of(pod: Shape | Allocation) -> Demand | None:
+    """Returns None for a pod without GPUs."""
+    if (amounts := _held_by(pod) if isinstance(pod, Allocation) else _asked_by(pod)) is None:
+        return None
+    rules = pod.gpu_rules
+    if len(rules.models + rules.not_models) > _MOST_MODELS:
+        rules = ANY_GPU
+    return Demand(*cpu_and_ram(pod), *amounts, rules.models, rules.not_models)
+
+
+def _held_by(pod: Allocation) -> tuple[int, int, int, int] | None:
+    if (load := max(pod.loads.values(), default=None)) is None:
+        return None
+    memory = (0, 100) if load.cores == 100 else (load.memory_mib, 0)
+    return len(pod.loads), *memory, load.cores
+
+
+def _asked_by(pod: Shape) -> tuple[int, int, int, int] | None:
+    if not pod.asks:
+        return None
+    ask = pod.largest_ask
+    return ask.gpus, ask.memory_mib, ask.memory_percent, ask.cores
+
+
+class Mix:
+    """Counts the demands seen so far, at several roundings. Older ones count for less."""
+
+    def __init__(self) -> None:
+        self.seen = 0
+        self._counts: list[dict[Demand, float]] = [collections.defaultdict(float) for _ in _STEPS]
+
+    def add(self, demand: Demand) -> None:
+        for counts, rounded in zip(self._counts, _roundings(demand), strict=True):
+            counts[rounded] += 1
+        self.seen += 1
+        if self.seen % _HALF_LIFE == 0:
+            for counts in self._counts:
+                halved = {demand: count / 2 for demand, count in counts.items() if count >= 0.5}
+                counts.clear()
+                counts.update(halved)
+
+    def shares(self) -> dict[Demand, float]:
+        """Returns each demand's share, rounded no more than their number requires."""
+        coarsest = self._counts[-1]
+        pinned = any(demand.models or demand.not_models for demand in coarsest)
+        most = _MOST_WITH_MODELS if pinned else _MOST_EXACT
+        if len(counts := self._counts[0]) > most:
+            most = _MOST_WITH_MODELS if pinned else _MOST_ROUNDED
+            counts = next((each for each in self._counts if len(each) <= most), coarsest)
+        kept = sorted(counts, key=lambda demand: (-counts[demand], demand))[:most]
+        total = sum(counts[demand] for demand in kept)
+        return {demand: counts[demand] / total for demand in kept}
+
+
+@functools.lru_cache(maxsize=1024)
+def _roundings(demand: Demand) -> list[Demand]:
+    return [_rounded(demand, steps) if steps else demand for steps in _STEPS]
+
+
+def _rounded(demand: Demand, steps: float) -> Demand:
+    cpu, ram, gpus, mib, percent, cores, models, not_models = demand
+    amounts = _round(mib, 2 * steps), _share(percent, steps), _share(cores, steps)
+    if cores == 100:  # It takes the GPU whatever its memory, which rounding could make too large.
+        amounts = 0, 100, 100
+    return Demand(_round(cpu, steps), _round(ram, steps), gpus, *amounts, models, not_models)
+
+
+def _share(percent: int, steps: float) -> int:
+    return percent if percent == 100 else min(99, _round(percent, 2 * steps))
+
+
+@functools.lru_cache(maxsize=4096)
+def _round(amount: int, steps: float) -> int:
+    return amount and round(2 ** (round(math.log2(amount) * steps) / steps))

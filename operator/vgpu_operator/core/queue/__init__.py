@@ -1,0 +1,1 @@
+"""Which requests wait, and which of them is tried next."""

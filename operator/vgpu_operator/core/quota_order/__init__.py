@@ -1,0 +1,1 @@
+"""Orders the gangs whose pods a ResourceQuota keeps from being created."""

@@ -1,1 +1,0 @@
-"""Who is entitled to what: queues, gangs, and whom a request may evict."""

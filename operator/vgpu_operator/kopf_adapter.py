@@ -1,0 +1,137 @@
+"""Watches pending pods and VGPUNodes with Kopf. No other module knows Kopf or its workarounds.
+
+Only `on.event` is used: Kopf's other handlers write annotations and finalizers on what they watch.
+"""
+
+import asyncio
+import itertools
+import logging
+from typing import Any, cast
+
+import kopf
+import msgspec
+
+from vgpu_api import names
+from vgpu_api.client.kube import TIMEOUT_S, Kube
+from vgpu_api.errors import SetupError
+from vgpu_api.k8s import pods
+from vgpu_api.process import tasks
+from vgpu_operator.watch.event_handlers import EventHandlers
+
+log = logging.getLogger(__name__)
+
+# Kopf narrates every event and every retry. We log what matters of that ourselves.
+_LOG_LEVELS = {
+    "kopf": logging.WARNING,
+    "kopf.objects": logging.ERROR,
+    "kopf._core.reactor": logging.CRITICAL,
+}
+
+
+class KopfWatches:
+    """Passes the events of Kopf's two watches to our handlers, and restarts Kopf when it fails."""
+
+    def __init__(self, kube: Kube, handlers: EventHandlers, pending_pods: str) -> None:
+        """`pending_pods` is a field selector."""
+        self.started = asyncio.Event()
+        """Set once Kopf has started for the first time."""
+        self._kube = kube
+        self._handlers = handlers
+        self._pending_pods = pending_pods
+
+    async def run(self, stop: asyncio.Event) -> None:
+        """Runs until the process ends. `stop` is the event that SIGINT and SIGTERM must set."""
+        for name, level in _LOG_LEVELS.items():
+            logging.getLogger(name).setLevel(level)
+        try:
+            for pause_s in tasks.backoff(0.5):
+                try:
+                    await self._run_once(stop)
+                except SetupError:
+                    raise
+                except Exception as error:
+                    log.warning("watching pending pods failed, and starts again: %r", error)
+                await asyncio.sleep(pause_s)
+        finally:
+            # A watch that is cut off amid an event raises when it is cleaned up at exit.
+            logging.getLogger("asyncio").disabled = True
+
+    async def _run_once(self, stop: asyncio.Event) -> None:
+        # `kopf.operator` would cancel every task that was started after it, ours too.
+        running = await kopf.spawn_tasks(
+            registry=_registry(self._kube, self._handlers),
+            settings=_settings(self._pending_pods),
+            identity=cast(Any, names.SCHEDULER),  # Else Kopf needs a user name, which UIDs lack.
+            standalone=True,
+            clusterwide=True,
+            ready_flag=self.started,
+        )
+        tasks.set_on_signal(stop)  # Kopf has just taken the signals.
+        try:
+            await tasks.first_of(running)
+        finally:
+            # When one of its watches fails, Kopf leaves the other running.
+            for task in asyncio.all_tasks():
+                if task.get_name().startswith("watcher for "):
+                    task.cancel()
+
+
+class _NoDiffBase(kopf.DiffBaseStorage):
+    """Spares Kopf a deep copy of each object, for a diff that `on.event` never uses."""
+
+    def build(self, **_: Any) -> Any:
+        return None
+
+    def fetch(self, **_: Any) -> None:
+        return None
+
+    def store(self, **_: Any) -> None:
+        return None
+
+
+def _settings(pending_pods: str) -> kopf.OperatorSettings:
+    tuned = kopf.OperatorSettings()
+    tuned.watching.field_selectors["v1", "pods"] = pending_pods
+    tuned.watching.chunk_size = 500
+    tuned.persistence.diffbase_storage = _NoDiffBase()
+    tuned.queueing.idle_timeout = 0.05
+    tuned.queueing.exit_timeout = 0.1
+    tuned.posting.enabled = False
+    tuned.scanning.disabled = True
+    tuned.networking.error_backoffs = itertools.repeat(1)  # Outlasts any outage.
+    tuned.networking.connect_timeout = TIMEOUT_S
+    tuned.networking.request_timeout = 4 * TIMEOUT_S
+    tuned.process.ultimate_exiting_timeout = None
+    return tuned
+
+
+def _registry(kube: Kube, handlers: EventHandlers) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def log_in(**_: Any) -> kopf.AiohttpSession:
+        return kopf.AiohttpSession(server=kube.server, aiohttp_session=kube.session())
+
+    # Most events only repeat our own listing or Binding, and a filter costs less than a handler.
+    def is_news(*, event: Any, **_: Any) -> bool:
+        metadata = event["object"]["metadata"]
+        if event["type"] == "DELETED":
+            return metadata["uid"] in handlers.pending
+        return handlers.is_news(metadata["uid"], metadata["resourceVersion"])
+
+    @kopf.on.event("", "v1", "pods", registry=registry, when=is_news)
+    async def pending_pod(*, event: Any, **_: Any) -> None:
+        if event["type"] == "DELETED":
+            handlers.pending_pod_gone(event["object"]["metadata"]["uid"])
+        else:
+            handlers.pending_pod(msgspec.convert(event["object"], pods.Pod))
+
+    @kopf.on.event(names.GROUP, names.VERSION, "vgpunodes", registry=registry)
+    async def vgpunode(*, event: Any, **_: Any) -> None:
+        metadata = event["object"]["metadata"]
+        if event["type"] == "DELETED":
+            handlers.vgpunode_gone(metadata["name"], metadata["uid"])
+        else:
+            handlers.vgpunode_body(event["object"])
+
+    return registry

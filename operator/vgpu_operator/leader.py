@@ -1,0 +1,138 @@
+"""What the replica that holds the Lease does."""
+
+import asyncio
+import logging
+
+from vgpu_api import text
+from vgpu_api.client.kube import Kube
+from vgpu_api.process import tasks
+from vgpu_operator import metrics
+from vgpu_operator.actions.agent_reports import ReportEvictor
+from vgpu_operator.actions.barring import Barrier
+from vgpu_operator.actions.binding import Binder
+from vgpu_operator.actions.dispatcher import Dispatcher
+from vgpu_operator.actions.job_tracking import FinalizerRepair
+from vgpu_operator.actions.preempting import Preemptor
+from vgpu_operator.actions.quota_ordering import QuotaOrdering
+from vgpu_operator.status import gang_progress, queue_status, reservation_status
+from vgpu_operator.status.pod_group_status import PodGroupStatus
+from vgpu_operator.status.pod_status import PodStatus
+from vgpu_operator.status.state_metrics import StateMetrics
+from vgpu_operator.status.vgpunode_status import VGPUNodeUsage
+from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.watch.informers import Informers
+from vgpu_operator.writing import takeover
+from vgpu_operator.writing.election import Election
+from vgpu_operator.writing.outbox import Outbox
+from vgpu_operator.writing.throttle import Throttle
+from vgpu_operator.writing.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_TIDY_EVERY_S = 10
+_REPORT_EVERY_S = 1
+
+
+class Leader:
+    """Bids for the Lease, and makes all of the operator's writes while it has it."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        handlers: EventHandlers,
+        informers: Informers,
+        throttle: Throttle,
+        election: Election,
+    ) -> None:
+        self._kube = kube
+        self._handlers = handlers
+        self._informers = informers
+        self._throttle = throttle
+        self._election = election
+        self._outbox = Outbox(kube, throttle, self._election)
+        self._pod_status = PodStatus(handlers, self._outbox)
+        handlers.listener = self._pod_status
+        self._report_evictor = ReportEvictor(handlers, self._outbox)
+        handlers.on_report = self._report_evictor.reported
+        self._exported: StateMetrics | None = None
+
+    async def state_metrics(self) -> list[bytes]:
+        """Only the leader has any, so that sums count nothing twice."""
+        return await self._exported.text() if self._exported else []
+
+    async def run(self) -> None:
+        try:
+            while True:
+                await tasks.race(self._election.acquire(), self._stand_by())
+                await self._serve_term()
+                log.warning("another replica took the Lease")
+        finally:
+            await self._election.release()
+
+    async def _stand_by(self) -> None:
+        while True:
+            await asyncio.sleep(_TIDY_EVERY_S)
+            self._handlers.planner.stand_by()
+
+    async def _serve_term(self) -> None:
+        handlers, status, writer = (
+            self._handlers,
+            self._pod_status,
+            Writer(self._kube, self._permit),
+        )
+        binder = Binder(writer, self._throttle, handlers, self._informers, status)
+        preemptor = Preemptor(writer, self._election.permit, handlers, status)
+        dispatcher = Dispatcher(handlers.planner, binder, preemptor, status)
+        metrics.LEADER.set(1)
+        try:
+            await tasks.race(self._election.hold(), self._lead(writer, dispatcher))
+        finally:
+            self._exported = None
+            await dispatcher.stop()
+            self._election.loose_ends |= binder.left_loose_ends
+            metrics.LEADER.set(0)
+
+    async def _permit(self) -> None:
+        await self._throttle.admit_bind()
+        await self._election.permit()
+
+    async def _lead(self, writer: Writer, dispatcher: Dispatcher) -> None:
+        handlers = self._handlers
+        if self._election.loose_ends:
+            fields = self._informers.pending_pods
+            await takeover.void_bindings(writer, fields=fields, schedulers=handlers.schedulers)
+            self._election.loose_ends = False
+        # Our watch may lag behind the last leader's binds.
+        await self._informers.bound_pods.relist().wait()
+        await self._informers.synced()
+        ready = sum(not node.unready for node in handlers.planner.view.nodes.values())
+        log.info(
+            "leading as %s: %s ready for slices, %s waiting",
+            self._election.identity,
+            text.count(ready, "node"),
+            text.count(len(handlers.pending), "pod"),
+        )
+        handlers.begin_term(wake=dispatcher.woken.set)
+        self._exported = StateMetrics(handlers, self._pod_status.diagnoses)
+        await tasks.race(
+            dispatcher.run(),
+            Barrier(writer, handlers.planner).run(),
+            VGPUNodeUsage(handlers, self._outbox).run(),
+            self._report_queues_and_groups(dispatcher.stepped),
+            self._report_evictor.run(),
+            self._outbox.run(),
+            QuotaOrdering(writer, handlers, self._outbox.post).run(),
+            FinalizerRepair(writer, handlers.planner.view.is_victim).run(),
+        )
+
+    async def _report_queues_and_groups(self, stepped: asyncio.Event) -> None:
+        view, policies = self._handlers.planner.view, self._informers.policies
+        groups = PodGroupStatus(view, policies.groups, self._handlers.schedulers, self._outbox)
+        while True:
+            stepped.clear()
+            queue_status.report(view, policies.queues.items, self._outbox)
+            reservation_status.report(view, policies.reservations.items, self._outbox)
+            groups.report()
+            gang_progress.report(view, self._outbox)
+            await asyncio.sleep(_REPORT_EVERY_S)
+            await stepped.wait()

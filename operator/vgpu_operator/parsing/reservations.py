@@ -1,0 +1,42 @@
+"""Reservations."""
+
+import datetime
+
+import msgspec
+
+from vgpu_api.errors import InvalidError
+from vgpu_api.vgpureservations import VGPUReservation
+from vgpu_operator.core.model.reservations import Place, Reservation
+
+
+def reservation(source: VGPUReservation) -> Reservation:
+    metadata, spec, status = source.metadata, source.spec, source.status
+    known = Reservation(
+        name=source.key,
+        uid=metadata.uid,
+        generation=metadata.generation,
+        created=metadata.creation_timestamp or "",
+        queue=spec.queue,
+        gpus=spec.gpus,
+        pool=spec.pool,
+        node_selector=spec.node_selector.requirements,
+        recorded=frozenset(Place(node.name, uuid) for node in status.nodes for uuid in node.gpus),
+        is_edited=status.observed_generation != metadata.generation,
+    )
+    try:
+        start, end = _seconds(spec.start, "start") if spec.start else 0, _seconds(spec.end, "end")
+        if spec.gpus < 1 or (spec.start and end <= start):
+            raise InvalidError("It needs at least one GPU, and an end after its start.")
+    except InvalidError as error:
+        return msgspec.structs.replace(known, problem=str(error))
+    return msgspec.structs.replace(known, start=start, end=end)
+
+
+def _seconds(value: str, field: str) -> float:
+    try:
+        moment = datetime.datetime.fromisoformat(value.upper())
+        if moment.tzinfo:
+            return moment.astimezone(datetime.UTC).timestamp()
+    except (ValueError, OverflowError):
+        pass
+    raise InvalidError(f"spec.{field} is {value!r}. Write a time such as 2027-03-05T09:00:00Z.")

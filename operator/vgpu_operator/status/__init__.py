@@ -1,0 +1,1 @@
+"""Reports the planner's state in conditions, events, statuses and metrics."""

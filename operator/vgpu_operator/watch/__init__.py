@@ -1,0 +1,1 @@
+"""Reads the cluster, and passes what happens there to the planner."""

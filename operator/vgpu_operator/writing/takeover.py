@@ -1,0 +1,57 @@
+"""Voids the Bindings that a deposed leader may still have on their way.
+
+No Lease can stop a request that has left, or a process that froze just before sending it. But a
+Binding names the version of its pod, so any write to the pod has it refused.
+"""
+
+import asyncio
+import itertools
+import logging
+import secrets
+from collections.abc import Collection, Iterator
+
+from vgpu_api import names
+from vgpu_api.client import paths
+from vgpu_api.client.failures import Failure, KubeError, retry_forever
+from vgpu_api.k8s.pods import Pod
+from vgpu_operator.writing.writer import Writer
+
+log = logging.getLogger(__name__)
+
+_WORKERS = 32
+_TRIES_AFTER_SERVER_ERRORS = 8
+
+
+async def void_bindings(writer: Writer, *, fields: str, schedulers: Collection[str]) -> None:
+    """`fields` selects the waiting pods. Those that get bound meanwhile are in the next listing."""
+
+    async def touch_each(pods: Iterator[Pod]) -> None:
+        for pod in pods:
+            await _touch(writer, pod)
+
+    waiting = await retry_forever(
+        lambda: writer.kube.list(paths.PODS, Pod, {"fieldSelector": fields}), "list pending pods"
+    )
+    ours = (pod for pod in waiting if pod.spec.scheduler_name in schedulers)
+    await asyncio.gather(*(touch_each(ours) for _ in range(_WORKERS)))
+
+
+async def _touch(writer: Writer, pod: Pod) -> None:
+    path = f"{paths.pod(pod.metadata.namespace, pod.metadata.name)}/status"
+    # A write that changes nothing would leave the version as it is.
+    patch = {"metadata": {"annotations": {names.TAKEOVER: secrets.token_hex(4)}}}
+    server_errors = itertools.count(1)
+
+    def is_worth_another_try(error: KubeError) -> bool:
+        """A 500 may be an election in etcd. But one pod must not keep all the others waiting."""
+        if error.failure is Failure.WEBHOOK_DOWN:
+            return False
+        if error.status == 500:
+            return next(server_errors) < _TRIES_AFTER_SERVER_ERRORS
+        return error.retryable
+
+    try:
+        await writer.send(lambda: writer.kube.patch(path, patch), retry_if=is_worth_another_try)
+    except KubeError as error:
+        if error.failure is not Failure.NOT_FOUND:
+            log.warning("cannot void earlier Bindings of %s: %s", pod.key, error)

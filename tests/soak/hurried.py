@@ -1,0 +1,36 @@
+"""`python -m tests.soak.hurried ARGUMENTS...` is `vgpu ARGUMENTS...` with shorter waits.
+
+SIGUSR1 restores those that end something, so that no timer hides a fault while the cluster rests.
+"""
+
+import runpy
+import signal
+from unittest import mock
+
+_CORE = "vgpu_operator.core"
+_FOR_THE_WHOLE_RUN_S = {
+    "nominations.starvation.STARVED_AFTER_S": 3,
+    "nominations.replacements.KEPT_S": 3,
+    "queue.broken_gangs.PATIENCE_S": 2,
+    "queue.partial_gangs.PATIENCE_S": 10,
+}
+_UNTIL_THE_SIGNAL_S = {
+    "nominations.starvation.LIFETIME_S": 8,
+    "nominations.nominator.PATIENCE_S": 4,
+    "cache.queue_usage.SHELTER_S": 3,
+}
+
+
+def shorten(waits):
+    """Raises where a constant has been renamed."""
+    patches = [mock.patch(f"{_CORE}.{name}", seconds) for name, seconds in waits.items()]
+    for patch in patches:
+        patch.start()
+    return patches
+
+
+if __name__ == "__main__":
+    shorten(_FOR_THE_WHOLE_RUN_S)
+    passing = shorten(_UNTIL_THE_SIGNAL_S)
+    signal.signal(signal.SIGUSR1, lambda *_: [patch.stop() for patch in passing])
+    runpy.run_module("vgpu_cli", run_name="__main__")

@@ -1,0 +1,172 @@
+"""The seeded mix of jobs."""
+
+import copy
+import itertools
+import random
+from typing import NamedTuple
+
+from tests.soak.records import HOSTNAME, ZONE
+from tests.support.builders import container, pod
+
+FINALIZER = "soak.test/lingers"
+
+_LEAVES = ("research", "serving", "batch", "default", "default")
+_MANY_CPUS = 40
+
+
+class Job(NamedTuple):
+    """Some pods, and how their owner treats them."""
+
+    name: str
+    pods: list[dict]
+    patience_s: float = 0
+    gated_s: float = 0
+    runs_s: float = 0
+    ending: str = "force"
+    replacement: dict | None = None  # For a member that the gang loses once it has started.
+
+
+def mix(seed, nodes):
+    dice = random.Random(f"jobs {seed}")
+    for name in map("j{}".format, itertools.count()):
+        yield (
+            _foreign(name, dice.choice(nodes), dice) if dice.random() < 0.04 else _ours(name, dice)
+        )
+
+
+def _foreign(name, node, dice):
+    """Another scheduler has bound it. It leaves too few CPUs for some of our pods."""
+    spec = {"schedulerName": "default-scheduler", "nodeName": node}
+    body = pod(f"{name}-00", container(cpu=_MANY_CPUS), spec=spec)
+    return Job(name, [body], patience_s=10, runs_s=dice.uniform(5, 25))
+
+
+def _ours(name, dice):
+    containers, init = _containers(dice)
+    labels, annotations, count = {"vgpu.io/queue": dice.choice(_LEAVES)}, {}, 1
+    [rule] = dice.choices(list(_RULES), _RULES.values())
+    if rule is not _follow_the_first and dice.random() < (0.4 if rule else 0.08):
+        size = dice.randint(2, 4)
+        labels["vgpu.io/gang"], annotations["vgpu.io/gang-min"] = name, str(size)
+        count = size + dice.choice([0, 0, 2])
+    elif rule or dice.random() < 0.05:
+        count = dice.randint(2, 4)
+    pods = _replicas(name, count, containers, init, labels, annotations)
+    priority = dice.choice(["", "", "", "", "low", "high"])
+    namespace = "metered" if dice.random() < 0.12 else "default"
+    for each in pods:
+        each["metadata"]["namespace"] = namespace
+        each["spec"]["priorityClassName"] = priority
+        _vary(each, dice)
+    if rule:
+        rule(pods, {"job": name}, dice.choice([HOSTNAME, ZONE]))
+    replacement = None
+    if annotations and dice.random() < 0.4:
+        replacement = copy.deepcopy(pods[0])
+        replacement["metadata"]["name"] = f"{name}-again"
+    gated_s = dice.uniform(0.1, 6) if dice.random() < (0.2 if count > 1 else 0.02) else 0
+    if gated_s:
+        _gate(pods[0])
+    ending = dice.choice(["succeed", "delete", "force", "force"])
+    patience_s, runs_s = dice.uniform(3, 25), dice.expovariate(1 / 1.5)
+    return Job(name, pods, patience_s, gated_s, runs_s, ending, replacement)
+
+
+def whole_gpus(name, count, queue):
+    """The older half of its pods are gated."""
+    pods = _replicas(name, count, [container(gpu=1)], [], {"vgpu.io/queue": queue}, {})
+    for each in pods[: count // 2]:
+        _gate(each)
+    return Job(name, pods)
+
+
+def _replicas(name, count, containers, init, labels, annotations):
+    """As in an Indexed Job, each has a label of its own."""
+    return [
+        pod(
+            f"{name}-{at:02}",
+            *containers,
+            init=init,
+            labels=labels | {"job": name, "index": str(at)},
+            annotations=annotations,
+        )
+        for at in range(count)
+    ]
+
+
+def _vary(body, dice):
+    if dice.random() < 0.04:
+        body["metadata"]["labels"]["noisy"] = "yes"
+    if dice.random() < 0.08:  # The stand-in kubelet ends a pod at once, which leaves no holds.
+        body["metadata"]["finalizers"] = [FINALIZER]
+        body["spec"]["terminationGracePeriodSeconds"] = 1
+
+
+def _gate(body):
+    body["spec"]["schedulingGates"] = [{"name": "soak.test/later"}]
+
+
+def _require(pods, kind, labels, key):
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": key}
+    for each in pods:
+        each["spec"]["affinity"] = {
+            kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
+        }
+
+
+def _follow_the_first(pods, own, key):
+    """The first often waits for its victims, and the others are so small that they fit at once."""
+    pods[0]["spec"] |= {"containers": [container(gpu=1)], "priorityClassName": "high"}
+    _require(pods[1:], "podAffinity", own | {"index": "0"}, key)
+    for each in pods[1:]:
+        each["spec"] |= {"containers": [container(memory=500)], "initContainers": []}
+
+
+def _keep_together(pods, own, key):
+    _require(pods, "podAffinity", own, key)
+
+
+def _keep_apart(pods, own, key):
+    _require(pods, "podAntiAffinity", own, key)
+
+
+def _avoid_noise(pods, own, key):
+    _require(pods, "podAntiAffinity", {"noisy": "yes"}, HOSTNAME)
+
+
+def _spread(pods, own, key):
+    constraint = {"maxSkew": 1, "topologyKey": key, "whenUnsatisfiable": "DoNotSchedule"}
+    for each in pods:
+        each["spec"]["topologySpreadConstraints"] = [
+            constraint | {"labelSelector": {"matchLabels": own}}
+        ]
+
+
+_RULES = {
+    None: 80,
+    _follow_the_first: 7,
+    _keep_together: 3,
+    _keep_apart: 3,
+    _avoid_noise: 2,
+    _spread: 5,
+}
+
+
+def _containers(dice):
+    def small(name="main", **more):
+        memory = dice.choice([1000, 2048, 3500, 6000, 12_000])
+        return container(name, memory=memory, cores=dice.choice([None, 10, 25]), **more)
+
+    weights, *shapes = zip(
+        (22, [small()], []),
+        (2, [small(cpu=_MANY_CPUS)], []),
+        (6, [container(memory_percent=dice.choice([10, 25, 50]))], []),
+        (4, [container(cores=dice.choice([20, 50]))], []),
+        (2, [container(gpu=dice.choice([1, 1, 2]))], []),
+        (2, [small(gpu=dice.choice([2, 3]))], []),
+        (2, [small(), small("second"), container("plain", cpu=1)], []),
+        (2, [small()], [small("setup")]),
+        (1, [small()], [small("sidecar", sidecar=True), small("setup")]),
+        strict=True,
+    )
+    return dice.choices(list(zip(*shapes, strict=True)), weights)[0]

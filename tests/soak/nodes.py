@@ -1,0 +1,80 @@
+"""What the auditor knows of one node: what befell it, and when the API server showed that."""
+
+import dataclasses
+import math
+import time
+
+from tests.soak.records import slices_in
+
+STOPPED, REBOOTED = "an agent's stop while the API server was down", "a reboot"
+
+
+@dataclasses.dataclass
+class Outage:
+    """A time in which the kubelet had no agent to ask."""
+
+    cause: str
+    began: float
+    evident: float = math.inf  # When the API server first showed it, or else when it ended.
+
+    def became_evident(self):
+        self.evident = min(self.evident, time.monotonic())
+
+
+class NodeHistory:
+    """Follows the Node and the VGPUNode of one name, and the pod of its agent."""
+
+    def __init__(self):
+        self.fences = {}
+        """By the UID of a pod, the slices that are kept for it here."""
+        self.replaced = set()
+        """The UIDs of gangs' lost members, whose room is kept for their replacements."""
+        self.outages = []
+        self._there_since = -math.inf
+        self._node = self._vgpunode = self._agent = {}  # Their statuses.
+
+    def is_there(self, since):
+        """Whether the Node has existed from then until now."""
+        return self._there_since <= since
+
+    def outage_begins(self, cause):
+        self.outages.append(outage := Outage(cause, time.monotonic()))
+        self._look_for_evidence()
+        return outage
+
+    def see_node(self, kind, body):
+        self._there_since = (
+            math.inf if kind == "DELETED" else min(self._there_since, time.monotonic())
+        )
+        self._node = _status_of(kind, body)
+        self._look_for_evidence()
+
+    def see_vgpunode(self, kind, body):
+        self._vgpunode = _status_of(kind, body)
+        fences = self._vgpunode.get("usage", {}).get("fences", ())
+        self.fences = {each["uid"]: slices_in(each) for each in fences if not each.get("gang")}
+        self.replaced = {each["uid"] for each in fences} - self.fences.keys()
+        self._look_for_evidence()
+
+    def see_agent(self, kind, body):
+        self._agent = _status_of(kind, body)
+        self._look_for_evidence()
+
+    @property
+    def looks_closed(self):
+        """Whether anything in the API server says that a pod would not be admitted here."""
+        node, vgpunode = self._node, self._vgpunode
+        return (
+            node.get("allocatable", {}).get("vgpu.io/gpu", "0") == "0"
+            or node.get("nodeInfo", {}).get("bootID") != vgpunode.get("bootID")
+            or not any(gpu["slots"] for gpu in vgpunode.get("gpus", ()))
+            or not all(each["ready"] for each in self._agent.get("containerStatuses", ()))
+        )
+
+    def _look_for_evidence(self):
+        if self.outages and self.looks_closed:
+            self.outages[-1].became_evident()
+
+
+def _status_of(kind, body):
+    return {} if kind == "DELETED" else body.get("status", {})
