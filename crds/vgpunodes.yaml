@@ -27,6 +27,7 @@ spec:
         - {name: Largest, type: string, jsonPath: .status.usage.largest, description: The largest slice that still fits.}
         - {name: Pods, type: integer, jsonPath: .status.usage.pods}
         - {name: Enforcement, type: string, jsonPath: .status.enforcement}
+        - {name: Cordoned, type: string, jsonPath: .status.usage.cordoned, description: The indexes of cordoned GPUs.}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
         - {name: Reason, type: string, priority: 1, jsonPath: .status.usage.reason}
       schema:
@@ -43,7 +44,7 @@ spec:
               properties:
                 cordonedGPUs:
                   type: array
-                  description: UUIDs, or quoted indexes, of GPUs that take no new slices. Running pods stay.
+                  description: UUIDs, or quoted indexes, of GPUs that take no new slices. Running pods stay. `vgpu cordon` sets this.
                   maxItems: 64
                   x-kubernetes-list-type: set
                   items: {type: string, minLength: 1, maxLength: 128}
@@ -192,6 +193,7 @@ spec:
                     reason: {type: string, description: "Why the node is not ready, or what else is wrong."}
                     model: {type: string, description: "The GPU models, marked when simulated."}
                     gpus: {type: string, description: Healthy GPUs out of all.}
+                    cordoned: {type: string, description: The indexes of cordoned GPUs.}
                     memory: {type: string, description: GPU memory booked out of the total.}
                     cores: {type: string, description: "Compute booked out of the total, at 100 a GPU."}
                     largest: {type: string, description: The memory of the largest slice that still fits.}

@@ -1,6 +1,7 @@
 """The VGPUNode resource. crds/vgpunodes.yaml describes each field."""
 
 import enum
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -50,6 +51,11 @@ class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
     cdi: bool = False
     topology: Topology = Topology()
 
+    def is_among(self, names: Iterable[str]) -> bool:
+        """People name a GPU by its index, or by its UUID in any case."""
+        own = self.uuid.casefold(), str(self.index)
+        return any(name.strip().casefold() in own for name in names)
+
 
 class Violation(Model, frozen=True):
     """A slice pod that has been outside its slice for so long that it is to be evicted."""
@@ -98,6 +104,10 @@ class AgentStatus(Model, frozen=True, omit_defaults=False):
     violations: tuple[Violation, ...] = ()
     stranded_pods: tuple[StrandedPod, ...] = ()
     load: LoadSample = msgspec.field(default_factory=LoadSample)
+
+    def unknown(self, names: Iterable[str]) -> list[str]:
+        """Returns the names that are of no GPU here."""
+        return [name for name in names if not any(gpu.is_among([name]) for gpu in self.gpus)]
 
     @property
     def reports(self) -> tuple[Report, ...]:

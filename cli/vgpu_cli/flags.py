@@ -49,6 +49,8 @@ Host = Annotated[str | None, setting("--host", "Listen on this address only, rat
 LogFormatFlag = Annotated[LogFormat, setting("--log-format", "How each line is written.")]
 LogLevelFlag = Annotated[LogLevel, setting("--log-level", "The least that is logged.")]
 
+Node = Annotated[str, typer.Argument(help="The node.")]
+Gpus = Annotated[list[str] | None, typer.Argument(help="UUIDs or indexes. Default: all.")]
 Kubeconfig = Annotated[str | None, typer.Option(help="The kubeconfig file, as for kubectl.")]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig's context, as for kubectl.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="As for kubectl.")]

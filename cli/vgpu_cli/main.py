@@ -8,6 +8,7 @@ from vgpu_cli.commands import (
     agent,
     check,
     clear_fault,
+    cordon,
     demo,
     doctor,
     explain,
@@ -48,6 +49,9 @@ app.command()(status.status)
 app.command()(explain.explain)
 app.command()(check.check)
 app.command()(doctor.doctor)
+app.command()(cordon.cordon)
+app.command()(cordon.uncordon)
+app.command()(cordon.drain)
 app.command()(clear_fault.clear_fault)
 app.command()(replay.replay)
 app.command()(operator.operator)

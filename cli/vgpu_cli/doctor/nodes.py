@@ -83,6 +83,9 @@ def agents(fleet: Fleet) -> Iterator[Finding]:
     if sick := [n for n, each in fleet.vgpunodes.items() if any(g.fault for g in each.status.gpus)]:
         fix = "See vgpu status NODE. After a repair, run vgpu clear-fault NODE."
         yield warning("Some GPUs are out of service.", fix, sick)
+    if stale := [n for n, each in fleet.vgpunodes.items() if _has_unknown_cordon(each)]:
+        fix = "kubectl get vgpunodes shows it. To remove it, run: vgpu uncordon NODE GPU"
+        yield warning("A cordon names no GPU, so it keeps no slice away.", fix, stale)
     if fleet.left_behind:
         yield warning(
             "These nodes have a VGPUNode, but no longer the agent's label.",
@@ -146,6 +149,10 @@ def lacks_its_cap(vgpunode: VGPUNode) -> bool:
 
 def _has(vgpunode: VGPUNode, kind: str) -> bool:
     return any(each.type == kind and each.status != "False" for each in vgpunode.status.conditions)
+
+
+def _has_unknown_cordon(vgpunode: VGPUNode) -> bool:
+    return bool(vgpunode.status.unknown(vgpunode.spec.cordoned_gpus))
 
 
 def _offers_gpus(node: objects.Node) -> bool:

@@ -25,7 +25,7 @@ def inventory(source: VGPUNode) -> Inventory:
     uuids = collections.Counter(gpu.uuid for gpu in source.status.gpus)
     if repeated := [uuid for uuid, count in uuids.items() if count > 1]:
         return unusable(f"status.gpus lists {repeated[0]} more than once")
-    cordoned = {uuid.strip().casefold() for uuid in source.spec.cordoned_gpus}
+    cordons = source.spec.cordoned_gpus
     gpus = tuple(
         Gpu(
             uuid=gpu.uuid,
@@ -40,17 +40,16 @@ def inventory(source: VGPUNode) -> Inventory:
             pool=source.status.pool,
             healthy=gpu.healthy,
             cdi=gpu.cdi,
-            cordoned=gpu.uuid.casefold() in cordoned or str(gpu.index) in cordoned,
+            cordoned=bool(cordons) and gpu.is_among(cordons),
         )
         for gpu in source.status.gpus
     )
-    unknown = cordoned - {name for gpu in gpus for name in (gpu.uuid.casefold(), str(gpu.index))}
     return Inventory(
         gpus=gpus,
         pool=source.status.pool,
         enforcement=_reliable_level(source.status),
         awaits_cap=_why_no_cap(source.status),
-        unknown_cordons=tuple(sorted(unknown)),
+        unknown_cordons=tuple(sorted(source.status.unknown(cordons))),
         boot_id=source.status.boot_id,
     )
 

@@ -50,8 +50,10 @@ class VGPUNodeUsage:
         view = self._handlers.planner.view
         usage = summary(view.node(name).settled, vgpunode.status)
         # In a merge patch, null removes the field.
+        usage.setdefault("cordoned", None)
         usage["fences"] = json.loads(msgspec.json.encode(view.fences_on(name) or None))
-        return None if usage == {"fences": None} | vgpunode.status.usage else usage
+        stored = {"cordoned": None, "fences": None} | vgpunode.status.usage
+        return None if usage == stored else usage
 
 
 def summary(node_info: NodeInfo, status: VGPUNodeStatus) -> dict[str, Any]:
@@ -60,7 +62,9 @@ def summary(node_info: NodeInfo, status: VGPUNodeStatus) -> dict[str, Any]:
     booked_mib = sum(load.memory_mib for load in loads)
     largest_mib = 0 if unready else max(gpu.free_mib(node_info.load(gpu)) for gpu in gpus)
     faults = [f"GPU {gpu.index}: {gpu.reason}" for gpu in status.gpus if gpu.reason]
+    cordons = [str(gpu.index) for gpu in gpus if gpu.cordoned]
     if unknown := node_info.inventory and node_info.inventory.unknown_cordons:
+        cordons.append(f"{unknown[0]} (no such GPU)")
         faults.append(f"spec.cordonedGPUs has {unknown[0]}, which names no GPU here")
     return {
         "ready": str(not unready),
@@ -73,4 +77,4 @@ def summary(node_info: NodeInfo, status: VGPUNodeStatus) -> dict[str, Any]:
         "cores": f"{sum(load.cores for load in loads)}/{100 * len(gpus)}",
         "largest": f"{largest_mib}Mi",  # Exact, so that it can be asked for as it is written.
         "pods": sum(bool(allocation.slices) for allocation in node_info.allocations.values()),
-    }
+    } | ({"cordoned": ",".join(cordons)} if cordons else {})

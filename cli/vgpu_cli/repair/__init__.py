@@ -1,0 +1,1 @@
+"""Takes single GPUs out of service, and puts them back."""
