@@ -51,6 +51,7 @@ benchmark: $(READY)
 	$(BIN)/python -m benchmarks.awkward
 	$(BIN)/python -m benchmarks.scrape
 	$(BIN)/python -m benchmarks.agent
+	$(BIN)/python -m benchmarks.top
 
 manifests: $(READY)
 	$(BIN)/python -m tests.support.chart > manifests/vgpu.yaml

@@ -197,6 +197,7 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes], verbs: [list, watch, create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status], verbs: [patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpuactivities], verbs: [create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpuprofiles], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 
@@ -813,7 +814,7 @@ spec:
       - apiGroups: ["", vgpu.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: [nodes/status, vgpunodes, vgpunodes/status]
+        resources: [nodes/status, vgpunodes, vgpunodes/status, vgpuactivities]
   matchConditions:
     - name: by-an-agent
       expression: >-
@@ -822,7 +823,7 @@ spec:
     - expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) ==
         [object.metadata.name]
-      message: an agent may write only its own Node and VGPUNode
+      message: an agent may write only its own Node and VGPUNode, and its own VGPUActivity
     - expression: >-
         oldObject == null || (object.?spec == oldObject.?spec &&
         object.metadata.?labels == oldObject.metadata.?labels &&

@@ -1,5 +1,6 @@
 """The `vgpu.io/slices` annotation, and the load that slices put on GPUs."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -67,6 +68,11 @@ def dominant_share(
     numpy's `maximum` as `larger`.
     """
     return larger(whole * memory_mib / size_mib, whole * cores / 100)
+
+
+def share_of_gpu(memory_mib: int, size_mib: int | None, cores: int) -> float:
+    """From 0 to 1. Of a GPU of unknown size, only the compute counts."""
+    return float(min(1, dominant_share(memory_mib, size_mib or math.inf, cores)))
 
 
 def encode(assignment: Assignment) -> str:

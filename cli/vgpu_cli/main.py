@@ -16,6 +16,7 @@ from vgpu_cli.commands import (
     probe,
     replay,
     status,
+    top,
 )
 
 app = typer.Typer(
@@ -46,6 +47,7 @@ def _options(
 
 app.command()(demo.demo)
 app.command()(status.status)
+app.command()(top.top)
 app.command()(explain.explain)
 app.command()(check.check)
 app.command()(doctor.doctor)

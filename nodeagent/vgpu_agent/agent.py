@@ -3,6 +3,7 @@
 import logging
 
 from vgpu_agent import draining
+from vgpu_agent.activity.reporter import Reporter
 from vgpu_agent.deviceplugin.allocation import Allocator
 from vgpu_agent.deviceplugin.plugin import DevicePlugin
 from vgpu_agent.deviceplugin.pod_resources import PodResources
@@ -54,6 +55,13 @@ class Agent:
         allocator = Allocator(node, PodResources(options.kubelet_dir), checkpoint, preparer)
         plugin = DevicePlugin(allocator, reconciler)
         self._registration = Registration(options.kubelet_dir, plugin, node.changes.notify)
+        self._reporter = Reporter(
+            kube,
+            node,
+            reconciler.history,
+            sizes_mib=lambda: reconciler.allocatable.ceiling_mib,
+            poll_s=options.poll_s,
+        )
         self._publisher = Publisher(
             kube,
             node,
@@ -101,4 +109,5 @@ class Agent:
             self.reconciler.run(),
             self._publisher.run(self.reconciler.reconciled),
             self._registration.run(),
+            self._reporter.run(),
         )

@@ -6,6 +6,8 @@ import logging
 import time
 from collections.abc import Callable
 
+from vgpu_agent.activity import samples
+from vgpu_agent.activity.history import History
 from vgpu_agent.enforcement.enforcer import Enforcer
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.gpus.faults import Fault, Faults
@@ -57,6 +59,7 @@ class Reconciler:
         self.capacity = Capacity()
         self.status = AgentStatus()
         self.chargeback = Chargeback()
+        self.history = History(options.state_dir / "activity.json", poll_s=options.poll_s)
         self.reconciled = Changes()
         self._options = options
         self._node = node
@@ -106,6 +109,7 @@ class Reconciler:
         if outage:
             self._enforcer.forget_measurements()
             self._stranded.interrupt()
+            self.history.interrupt(time.monotonic())
         if vgpunode := self._node.vgpunode:
             self.faults.clear(vgpunode.spec.cleared_faults, survey)
         conflict = plugin_conflicts.find(
@@ -185,6 +189,9 @@ class Reconciler:
         pods = ((pod, self._checkpoint.gpus_of(pod)) for pod in self._node.live_pods)
         self._stranded.observe(pods, survey, self.faults.by_gpu, now)
         self._load.observe(survey, now)
+        live, measured = self._node.live_pods, self._enforcer.measured
+        taken = samples.take(live, self._checkpoint, survey.readings, measured)
+        self.history.observe(dict(taken), {pod.metadata.uid for pod in live}, now)
         self._leak = None if self._options.simulate else RuntimeSettings(self._options.host).leak
 
     def _health_changed(self, card: Card, fault: Fault | None) -> None:

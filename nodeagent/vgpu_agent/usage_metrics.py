@@ -10,7 +10,8 @@ from vgpu_agent.agent import Agent
 from vgpu_api.k8s.quantity import MIB
 
 _GPU = ("node", "gpu", "model")
-_CONTAINER = ("node", "namespace", "pod", "container")
+_POD = ("node", "namespace", "pod")
+_CONTAINER = (*_POD, "container")
 _SLICE = (*_CONTAINER, "gpu")
 
 
@@ -24,6 +25,7 @@ class UsageCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._gpus()
         yield from self._slices()
+        yield from self._activity()
         yield from self._enforcement()
         yield from self._problems()
         yield from self._chargeback()
@@ -59,7 +61,7 @@ class UsageCollector(Collector):
         )
         info = _gauge("slice_info", "1, with the GPU's index in the container.", (*_SLICE, "index"))
         measured = self._agent.enforcer.measured
-        used: dict[tuple[str, ...], tuple[int, int]] = {}
+        used: dict[tuple[str, ...], tuple[int, int | None]] = {}
         for grant in self._agent.checkpoint.all():
             for index, held in enumerate(grant.slices):
                 key = (self._node, *grant.pod.split("/"), grant.container, held.gpu)
@@ -70,11 +72,27 @@ class UsageCollector(Collector):
                     used[key] = 0, 0
         for use in measured.uses:
             key = (self._node, *use.pod.key.split("/"), use.container, use.gpu)
-            used[key] = use.memory_mib, use.compute_percent
+            used[key] = use.memory_mib, None if use.works is None else use.compute_percent
         for key, (mib, percent) in used.items():
             memory.add_metric(key, mib * MIB)
-            compute.add_metric(key, percent / 100)
+            if percent is not None:
+                compute.add_metric(key, percent / 100)
         yield from (info, memory_limit, compute_limit, memory, compute)
+
+    def _activity(self) -> Iterator[Metric]:
+        idle = _gauge("pod_idle_seconds", "Time for which its GPUs did no work for it.", _POD)
+        peak = _gauge("container_memory_peak_bytes", "The most memory that it has used.", _SLICE)
+        for uid, activity in self._agent.reconciler.history.pods.items():
+            if (pod := self._agent.node.pods.items.get(uid)) is None:
+                continue
+            key = self._node, pod.metadata.namespace, pod.metadata.name
+            if activity.idle_seconds is not None:
+                idle.add_metric(key, activity.idle_seconds)
+            for each in activity.slices:
+                if each.peak_memory_mib is not None:
+                    container = pod.spec.all_containers[each.container].name
+                    peak.add_metric([*key, container, each.gpu], each.peak_memory_mib * MIB)
+        yield from (idle, peak)
 
     def _enforcement(self) -> Iterator[Metric]:
         level = _gauge("enforcement", "1 for the node's level of enforcement.", ("node", "level"))

@@ -7,7 +7,7 @@ import yaml
 
 from tests.support import chart, jobs
 from tests.support.builders import container, pod
-from tests.support.cluster import eventually
+from tests.support.cluster import Cluster, eventually
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_api.client.kube import Kube
@@ -132,6 +132,10 @@ async def test_an_agent_writes_only_its_own_node(cluster):
             assert "only its own" in await refusal(
                 agent.patch(f"{path}/other/status", {"status": status})
             )
+        reporter = Cluster(cluster.plane, agent, cluster.folder / "reporter")
+        for _ in "create", "update":
+            await reporter.report_activity("n", {"uid": _})
+        assert "only its own" in await refusal(reporter.report_activity("other"))
         relabel = {"metadata": {"labels": {"trusted": "yes"}}}
         assert "may not change" in await refusal(agent.patch(f"{paths.NODES}/n/status", relabel))
         others = {"example.com/zero": "0", "example.com/offered": "1"}

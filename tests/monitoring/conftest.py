@@ -18,6 +18,7 @@ from vgpu_agent.usage_metrics import UsageCollector
 from vgpu_api.client.kube import Kube
 from vgpu_api.process import probes
 from vgpu_cli.demo import cluster as demo
+from vgpu_cli.demo import workload
 from vgpu_cli.local.control_plane import ControlPlane
 from vgpu_cli.local.processes import free_port
 
@@ -36,7 +37,9 @@ async def watched():
             probes.serve(endpoint, registry, ready=lambda: None),
         ):
             cluster = Cluster(plane, kube, plane.folder / "n")
-            ports = await demo.start_nodes(plane, kube) | {"n": endpoint.port}
+            ports = {"operator": await demo.start_operator(plane, kube), "n": endpoint.port}
+            ports |= await demo.add_nodes(plane, kube, workload.NODES)
+            await demo.until_pods_are_admitted(plane, kube)
             standby = Program(plane.processes, "standby", ["operator"], plane.kubeconfig)
             await start_scraping(plane.processes, prometheus, ports, standby)
             await demo.run_workload(plane, kube)

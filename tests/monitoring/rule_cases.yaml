@@ -17,6 +17,19 @@ tests:
         exp_samples: &leaderless
           - {value: 1, labels: 'ALERTS{alertname="VGPUNoLeader", alertstate="firing", severity="critical"}'}
 
+  - name: a pod is named after four idle hours, but not one that works now and then or is not measured
+    interval: 1h
+    input_series:
+      - {series: 'vgpu_pod_idle_seconds{node="n", namespace="ml", pod="forgotten"}', values: 0+3600x5}
+      - {series: 'vgpu_pod_idle_seconds{node="n", namespace="ml", pod="hourly"}', values: 3000x5}
+      - {series: 'vgpu_pod_idle_seconds{node="n", namespace="ml", pod="unmeasured"}', values: 0+3600x3 stale}
+    promql_expr_test:
+      - {eval_time: 4h, expr: &idle 'ALERTS{alertname="VGPUIdlePod", alertstate="firing"}'}
+      - eval_time: 5h
+        expr: *idle
+        exp_samples:
+          - {value: 1, labels: 'ALERTS{alertname="VGPUIdlePod", alertstate="firing", severity="info", namespace="ml", pod="forgotten"}'}
+
   - name: no operator answers at all
     interval: 1m
     promql_expr_test:

@@ -1,6 +1,7 @@
 """Every query that we ship, against a real Prometheus that scrapes the demo cluster."""
 
 import asyncio
+import functools
 import json
 import re
 import time
@@ -10,6 +11,7 @@ import pytest
 from tests.monitoring.rendered import FILES
 from tests.support.builders import MIB
 from tests.support.chart import REPO
+from tests.support.cluster import eventually
 
 A100, T4, RTX, L4 = (mib * MIB for mib in (81_400, 14_912, 24_564, 23_034))
 BOOKABLE = 3 * A100 + 2 * T4 + RTX + 3 * L4 + 10_000 * MIB
@@ -77,6 +79,9 @@ PANELS = {
     "Latency": [everywhere(Within(0, 60)), everywhere(Within(0, 10))],
     "Evictions": [everywhere(Within(0, 1))],
     "Throttling": [everywhere(0)],
+    "Idlest pods": [(Within(0, 9 * 900), None)],  # The one pod of ml works.
+    # The demo's pods have no processes here. The init container of search has ended.
+    "Memory that was never used": [(DEMO_BOOKED - 2 * 1024 * MIB, 0)],
 }
 QUERYING = [
     p for p in json.loads((FILES / "dashboard.json").read_text())["panels"] if "targets" in p
@@ -96,6 +101,10 @@ async def comes_to(prometheus, query, summarise, expected):
         await asyncio.sleep(0.2)
 
 
+async def has_no_data(prometheus, query):
+    return not await prometheus.query(query)
+
+
 def total(series):
     return sum(value for _, value in series)
 
@@ -106,6 +115,9 @@ async def test_a_panel_shows_what_is_in_the_cluster(watched, panel):
         for (node, namespace), expected in zip([(".*", ".*"), ("n", "ml")], sums, strict=True):
             query = target["expr"].replace("$node", node).replace("$namespace", namespace)
             query = query.replace("$__rate_interval", "10m")
+            if expected is None:
+                await eventually(functools.partial(has_no_data, watched.prometheus, query))
+                continue
             series = await comes_to(watched.prometheus, query, total, expected)
             legend = set(re.findall(r"{{(\w+)}}", target.get("legendFormat", "")))
             assert all(legend <= labels.keys() for labels, _ in series)

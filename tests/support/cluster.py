@@ -12,12 +12,14 @@ from tests.support import builders
 from vgpu_api import names
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
+from vgpu_api.k8s import timestamp
 from vgpu_cli.local.processes import VGPU, Processes, free_port
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/vgpu-operator"
 _EMPTIED = [
     paths.NODES,
     paths.VGPUNODES,
+    paths.VGPUACTIVITIES,
     paths.VGPUPROFILES,
     paths.VGPUQUEUES,
     paths.VGPURESERVATIONS,
@@ -161,6 +163,13 @@ class Cluster:
 
     async def set_status(self, vgpunode, **status):
         await self.kube.patch(f"{paths.VGPUNODES}/{vgpunode}/status", {"status": status})
+
+    async def report_activity(self, node, *pods, age_s=0, gpus=None):
+        """As the node's agent would."""
+        status = {"measuredAt": timestamp.text(self.kube.clock.now() - age_s), "pods": pods}
+        status["gpuMemoryMiB"] = gpus or {}
+        body = {"apiVersion": names.API_VERSION, "kind": "VGPUActivity", "metadata": {"name": node}}
+        await self.kube.apply(f"{paths.VGPUACTIVITIES}/{node}", body | {"status": status}, "test")
 
     async def submit(self, *pods):
         calls = (self.create(paths.pods(pod["metadata"]["namespace"]), pod) for pod in pods)

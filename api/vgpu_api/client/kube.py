@@ -113,6 +113,16 @@ class Kube:
         finally:
             coming.cancel()
 
+    async def list_cached(self, path: str, kind: type[T], params: Params | None = None) -> list[T]:
+        """Lists from the server's cache, in one piece. That is quicker, and may be a moment old."""
+        query = {**(params or {}), "resourceVersion": "0"}
+        timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=4 * TIMEOUT_S)
+        # Compressing doubles the server's work, and gains nothing on the same machine.
+        is_local = urllib.parse.urlsplit(self.server).hostname in ("localhost", "127.0.0.1", "::1")
+        headers = {"Accept-Encoding": "identity"} if is_local else {}
+        async with self._open("GET", path, None, headers, query, timeout) as response:
+            return msgspec.json.decode(await response.read(), type=_page_of(kind)).items or []
+
     async def list(self, path: str, kind: type[T], params: Params | None = None) -> list[T]:
         return [item async for page in self.pages(path, kind, params) for item in page.items or ()]
 
@@ -136,12 +146,13 @@ class Kube:
         timeout_s: float = TIMEOUT_S,
     ) -> bytes:
         timeout = aiohttp.ClientTimeout(total=timeout_s)
-        async with self._open(method, path, body, content_type, params, timeout) as response:
+        headers = {"Content-Type": content_type}
+        async with self._open(method, path, body, headers, params, timeout) as response:
             return await response.read()
 
     async def lines(self, path: str, params: Params, *, silence_s: float) -> AsyncGenerator[bytes]:
         timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=silence_s)
-        async with self._open("GET", path, None, "application/json", params, timeout) as response:
+        async with self._open("GET", path, None, {}, params, timeout) as response:
             # aiohttp's own line reader has a limit, which a pod full of escapes can pass.
             rest = b""
             async for chunk in response.content.iter_any():
@@ -165,7 +176,7 @@ class Kube:
         method: str,
         path: str,
         body: object,
-        content_type: str,
+        headers: dict[str, str],
         params: Params | None,
         timeout: aiohttp.ClientTimeout,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -174,7 +185,7 @@ class Kube:
             async with self._session.request(
                 method,
                 self.server + path + query,
-                headers={"Content-Type": content_type},
+                headers=headers,
                 data=None if body is None else json.dumps(body),
                 timeout=timeout,
                 read_bufsize=_BUFFER_BYTES,

@@ -12,13 +12,14 @@ _CURES = {
 }
 
 
-async def check(kube: Kube) -> None:
+async def check(kube: Kube, path: str = paths.VGPUNODES) -> None:
     """Raises SetupError for what a person must fix, and KubeError for what may pass by itself."""
     try:
-        await kube.request("GET", paths.VGPUNODES, params={"limit": 1})
+        await kube.request("GET", path, params={"limit": 1})
     except KubeError as error:
         if error.status not in _CURES:
             raise
+        kind = path.rpartition("/")[2]
         raise SetupError(
-            f"cannot list vgpunodes at {kube.server}: {error}. {_CURES[error.status]}"
+            f"cannot list {kind} at {kube.server}: {error}. {_CURES[error.status]}"
         ) from None

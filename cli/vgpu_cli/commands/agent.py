@@ -34,6 +34,9 @@ def agent(
     host_root: Annotated[Path, setting("--host-root", "Where the host's / is mounted.")] = Path(
         "/"
     ),
+    proc_root: Annotated[
+        Path, setting("--proc-root", "Where the host's /proc is, to tell whose a process is.")
+    ] = Path("/proc"),
     driver_root: Annotated[
         str | None,
         setting("--driver-root", "Where the driver is on the host.", show_default="search for it"),
@@ -93,7 +96,7 @@ def agent(
         state_dir=state_dir.absolute(),
         http=Endpoint(host, http_port),
         simulate=simulate or None,
-        host=Host(host_root, PurePosixPath("/", driver_root) if driver_root else None),
+        host=Host(host_root, PurePosixPath("/", driver_root) if driver_root else None, proc_root),
         cdi=CdiUse(cdi),
         has_runtime_class=has_runtime_class,
         preload=preload,

@@ -66,6 +66,8 @@ async def add_nodes(plane: ControlPlane, kube: Kube, machines: Mapping[str, str]
             f"--state-dir={folder}/state",
             f"--simulate={folder}/gpus.yaml",
             f"--host-root={kubelet.host_root(folder)}",
+            f"--proc-root={kubelet.proc_root(folder)}",
+            "--poll-seconds=1",
         ]
         ports[name] = _start_vgpu(plane, f"agent-{name}", "agent", *flags)
     command = [sys.executable, "-m", kubelet.__name__, plane.folder, *machines]

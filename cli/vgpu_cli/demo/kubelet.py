@@ -29,6 +29,13 @@ def host_root(folder: Path) -> Path:
     return folder / "host"
 
 
+def proc_root(folder: Path) -> Path:
+    """Makes the folder that a node's agent takes for /proc."""
+    (random := folder / "proc/sys/kernel/random").mkdir(parents=True, exist_ok=True)
+    (random / "boot_id").write_text("demo\n")
+    return folder / "proc"
+
+
 class DemoKubelet(kubelet.Kubelet):
     """Also reports its pods as ready, gives them cgroups, and lets a Job's pods succeed."""
 

@@ -21,11 +21,12 @@ from vgpu_api.client.kube import Kube
 from vgpu_api.errors import SetupError
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.process import tasks
-from vgpu_cli.demo import cluster, workload
+from vgpu_cli.demo import cluster, gpu_processes, workload
 from vgpu_cli.demo.kubelet import JOB_SECONDS
 from vgpu_cli.flags import Format
 from vgpu_cli.local import kubelet, processes, programs
 from vgpu_cli.local.control_plane import ControlPlane
+from vgpu_cli.top import reading, report, table
 from vgpu_cli.views import gpus, printing, snapshot
 
 _PREFIX = "vgpu-demo-"
@@ -74,7 +75,9 @@ async def _tour(plane: ControlPlane, *, keep: bool) -> None:
         with _step(f"Submitting {len(workload.pods())} pods to stand-in kubelets"):
             await cluster.run_workload(plane, kube)
         pods = {pod.metadata.name: pod for pod in await kube.list(paths.pods("default"), Pod)}
-        await _show(plane, pods)
+        async with gpu_processes.running(plane, kube, pods.values()):
+            await _show(plane, pods)
+            await _show_top(plane)
         typer.echo()
         with _step("Submitting a gang of two to research, whose GPUs students have borrowed"):
             alone, evicted = await cluster.run_gang(plane, kube)
@@ -108,6 +111,18 @@ async def _show(plane: ControlPlane, pods: dict[str, Pod]) -> None:
         typer.echo(f"{name}={variables[name]}")
     _heading(f"Why {workload.WAITING} is Pending")
     typer.echo(pods[workload.WAITING].status.conditions[0].message)
+
+
+async def _show_top(plane: ControlPlane) -> None:
+    async def measured() -> report.Top | None:
+        found = await reading.read(plane.target, None, everywhere=True)
+        top = report.of(found, "pod", idle_after_s=1800)
+        using = {row.name for row in top.rows if row.memory.used}
+        return top if using == workload.USE.keys() and not top.total.unmeasured_pods else None
+
+    top = await plane.processes.until(measured, "the agents' reports")
+    _heading("$ vgpu top")
+    printing.show(top, Format.TEXT, table.draw)
 
 
 def _say_how_to_go_on(plane: ControlPlane) -> None:

@@ -16,6 +16,15 @@ SPARE_MACHINE = f"driver: 615.10.01\ngpus: [{', '.join(['{model: A100-40GB}'] * 
 WAITING = "latecomer"
 BORROWER = "trainer"
 GANG = ("worker-0", "worker-1")
+# By pod and container, the MiB and the compute that its process uses. Two notebooks have none.
+USE = {
+    BORROWER: {"main": (74_000, 97)},
+    "llm": {"main": (15_200, 22)},
+    "search": {"embed": (2100, 9), "rank": (3600, 4)},
+    "renderer": {"main": (10_900, 48)},
+    "notebook-1": {"main": (3500, 35)},
+    "notebook-2": {"main": (600, 0)},
+}
 
 
 def queues() -> list[dict[str, Any]]:

@@ -80,6 +80,17 @@ groups:
             `kubectl get events -A --field-selector reason=Evicted` names it. Raise its
             vgpu.io/memory, or make it use less.
 
+      - alert: VGPUIdlePod
+        expr: max by (namespace, pod) (vgpu_pod_idle_seconds) > 4 * 3600
+        labels: {severity: info}
+        annotations:
+          summary: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} has left its GPUs idle for
+            {{ $value | humanizeDuration }}.
+          description: >-
+            `vgpu top -n {{ $labels.namespace }}` shows what it has booked. Stop it, or give it a
+            smaller slice.
+
       # Waiting behind one's own limit or quota is what those are for.
       - alert: VGPULongWait
         expr: max by (reason) (vgpu_longest_wait_seconds{reason!~"OverLimit|OverQuota"}) > 3600

@@ -106,7 +106,7 @@ spec:
       - apiGroups: ["", vgpu.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
-        resources: [nodes/status, vgpunodes, vgpunodes/status]
+        resources: [nodes/status, vgpunodes, vgpunodes/status, vgpuactivities]
   matchConditions:
     - name: by-an-agent
       expression: >-
@@ -115,7 +115,7 @@ spec:
     - expression: >-
         request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([]) ==
         [object.metadata.name]
-      message: an agent may write only its own Node and VGPUNode
+      message: an agent may write only its own Node and VGPUNode, and its own VGPUActivity
     - expression: >-
         oldObject == null || (object.?spec == oldObject.?spec &&
         object.metadata.?labels == oldObject.metadata.?labels &&

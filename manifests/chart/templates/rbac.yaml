@@ -103,5 +103,6 @@ rules:
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes], verbs: [list, watch, create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status], verbs: [patch]}
+  - {apiGroups: [vgpu.io], resources: [vgpuactivities], verbs: [create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpuprofiles], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from vgpu_agent.enforcement import cgroups, shared_region
 from vgpu_agent.enforcement.cgroups import Owner
-from vgpu_agent.gpus.cards import Reading
+from vgpu_agent.gpus.cards import Process, Reading
 from vgpu_agent.host import Host
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.slices import Slice, Slices
@@ -23,6 +23,7 @@ class ContainerUsage:
     pids: list[int] = dataclasses.field(default_factory=list)
     memory_mib: int = 0
     compute_percent: int = 0
+    works: bool | None = None
     capped: int = 0
     """How many of the processes run under HAMi-core's cap. Counted only while over the slice."""
 
@@ -34,6 +35,8 @@ class MeasuredUsage:
     uses: list[ContainerUsage] = dataclasses.field(default_factory=list)
     foreign_mib: dict[str, int] = dataclasses.field(default_factory=dict)
     """The memory held outside any slice, for each GPU whose processes NVML listed."""
+    ownerless: dict[str, list[Process]] = dataclasses.field(default_factory=dict)
+    """By GPU, the processes that may be any pod's."""
 
 
 def measure(
@@ -63,10 +66,12 @@ def measure(
                 use.pids.append(process.pid)
                 use.memory_mib += process.memory_mib or 0
                 use.compute_percent += process.compute_percent
+                use.works = use.works or process.works
             elif owner.is_foreign:
                 foreign_mib += process.memory_mib or 0
             else:
                 unknown_mib += process.memory_mib or 0
+                measured.ownerless.setdefault(gpu, []).append(process)
         for use in uses.values():
             if use.slice and use.memory_mib > use.slice.memory_mib:
                 use.capped = sum(shared_region.is_open_in(pid, host) for pid in use.pids)

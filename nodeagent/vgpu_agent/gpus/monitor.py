@@ -75,8 +75,10 @@ class Monitor:
             await self._listen()
 
     async def _poll(self) -> None:
+        # The windows overlap, so that no work falls between two polls.
+        window_s = min(time.monotonic() - self._measured_at + 1, _POLLS_UNTIL_HUNG * self._poll_s)
         try:
-            survey = await self._call(self._sensor.survey)
+            survey = await self._call(lambda: self._sensor.survey(window_s))
         except NvmlError as error:
             name = nvml.name_of(error)
             cure = _CURES.get(error.value, "Check that nvidia-smi works on the node")

@@ -1,6 +1,7 @@
 """Asks one GPU how it is. This also covers GPUs that send no events."""
 
 import time
+from collections.abc import Mapping
 
 from vgpu_agent.gpus import inventory, nvml
 from vgpu_agent.gpus.cards import Process, Reading
@@ -16,10 +17,11 @@ _RECOVERY_ACTIONS = {
     6: "a reset of its bus",
     7: "a reboot of the whole system",
 }
-_COMPUTE_WINDOW_S = 5
+_LEAST_WINDOW_S = 5
 
 
-def read(library: Library, handle: Handle) -> Reading:
+def read(library: Library, handle: Handle, window_s: float) -> Reading:
+    """It finds the work of the last `window_s`, or of a few seconds if that is longer."""
     try:
         memory = inventory.memory_of(library, handle)
         action = _recovery_action(library, handle)
@@ -32,13 +34,17 @@ def read(library: Library, handle: Handle) -> Reading:
             f"the driver asks for {_RECOVERY_ACTIONS.get(action, f'recovery action {action}')}"
         )
     rates = nvml.attempt(library.nvmlDeviceGetUtilizationRates, handle)
+    compute = _compute_by_process(library, handle, max(_LEAST_WINDOW_S, window_s))
+    processes = _processes(library, handle, compute)
+    listed = {process.pid for process in processes or ()}
     return Reading(
         trouble=trouble,
         remap_pending=bool(rows and rows[2]),
         needs_no_recovery=action == 0,
         used_mib=memory[1] if memory else None,
         compute_percent=rates.gpu if rates else None,
-        processes=_processes(library, handle),
+        processes=processes,
+        has_stray_work=not listed.issuperset(compute) if compute else bool(rates and rates.gpu),
     )
 
 
@@ -61,17 +67,32 @@ def _page_trouble(library: Library, handle: Handle) -> str:
     return "faulty memory waits to be taken out of use; reset the GPU" if pending else ""
 
 
-def _processes(library: Library, handle: Handle) -> tuple[Process, ...] | None:
+def _compute_by_process(library: Library, handle: Handle, window_s: float) -> dict[int, int] | None:
+    """Has the PIDs that the GPU has worked for, even if only to copy or decode. None if unknown."""
+    since_us = int((time.time() - window_s) * 1e6)
+    try:
+        samples = library.nvmlDeviceGetProcessUtilization(handle, since_us)
+    except NvmlError as error:
+        return {} if error.value == api.NVML_ERROR_NOT_FOUND else None
+    busy = (s for s in samples if s.smUtil or s.memUtil or s.encUtil or s.decUtil)
+    return {sample.pid: sample.smUtil for sample in busy}
+
+
+def _processes(
+    library: Library, handle: Handle, compute: Mapping[int, int] | None
+) -> tuple[Process, ...] | None:
     running = nvml.attempt(library.nvmlDeviceGetComputeRunningProcesses, handle)
     if running is None:
         return None
     running += nvml.attempt(library.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-    since_us = int((time.time() - _COMPUTE_WINDOW_S) * 1e6)
-    samples = running and nvml.attempt(library.nvmlDeviceGetProcessUtilization, handle, since_us)
-    compute = {sample.pid: sample.smUtil for sample in samples or ()}
     # A process that both computes and draws is in both lists, with the same memory.
     memory = {each.pid: each.usedGpuMemory for each in running}
     return tuple(
-        Process(pid, None if used is None else used // MIB, compute.get(pid, 0))
+        Process(
+            pid,
+            None if used is None else used // MIB,
+            compute.get(pid, 0) if compute else 0,
+            works=None if compute is None else pid in compute,
+        )
         for pid, used in memory.items()
     )

@@ -37,8 +37,11 @@ class Sensor:
         self._inventory = Inventory()
         self._cards: tuple[Card, ...] = ()
 
-    def survey(self) -> Survey:
-        """Raises NvmlError where NVML as a whole fails. The next call then starts afresh."""
+    def survey(self, window_s: float = 0) -> Survey:
+        """Looks back for work over `window_s`.
+
+        Raises NvmlError where NVML as a whole fails. The next call then starts afresh.
+        """
         try:
             if self._library and self._library.nvmlSystemGetDriverVersion() != self._version:
                 self.close()
@@ -50,7 +53,9 @@ class Sensor:
             raise
         handles = self._inventory.handles
         self._subscription.cover(handles)
-        readings = {uuid: polling.read(self._library, handle) for uuid, handle in handles.items()}
+        readings = {
+            uuid: polling.read(self._library, handle, window_s) for uuid, handle in handles.items()
+        }
         failed = dict(self._subscription.failed)
         return Survey(self._version, self._cards, self._inventory.unreadable, readings, failed)
 

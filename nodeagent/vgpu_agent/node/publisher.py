@@ -73,12 +73,10 @@ class Publisher:
         path, seen = f"{paths.VGPUNODES}/{node.key}", self._node.vgpunode
         owners = [owner.uid for owner in seen.metadata.owner_references] if seen else []
         if orphaned := node.metadata.uid not in owners:
-            owner = {"apiVersion": "v1", "kind": "Node", "name": node.key, "uid": node.metadata.uid}
-            body = _vgpunode(node, ownerReferences=[owner])
-            await self._kube.apply(path, body, "vgpu-agent")
+            await self._kube.apply(path, owned_by(node, "VGPUNode"), "vgpu-agent")
         status = self._status()
         if outdated := not _has_status(seen, status):
-            body = _vgpunode(node) | {"status": msgspec.to_builtins(status)}
+            body = _named_after(node, "VGPUNode") | {"status": msgspec.to_builtins(status)}
             await self._kube.apply(f"{path}/status", body, "vgpu-agent")
         return orphaned or outdated
 
@@ -118,12 +116,15 @@ class Publisher:
         self.problem = problem
 
 
-def _vgpunode(node: Node, **metadata: object) -> dict[str, Any]:
-    return {
-        "apiVersion": names.API_VERSION,
-        "kind": "VGPUNode",
-        "metadata": {"name": node.key, **metadata},
-    }
+def owned_by(node: Node, kind: str) -> dict[str, Any]:
+    """An object of ours that has the Node's name, and is deleted with it."""
+    owner = {"apiVersion": "v1", "kind": "Node", "name": node.key, "uid": node.metadata.uid}
+    return _named_after(node, kind, ownerReferences=[owner])
+
+
+def _named_after(node: Node, kind: str, **metadata: object) -> dict[str, Any]:
+    metadata = {"name": node.key, **metadata}
+    return {"apiVersion": names.API_VERSION, "kind": kind, "metadata": metadata}
 
 
 def _has_status(vgpunode: VGPUNode | None, status: AgentStatus) -> bool:

@@ -1,7 +1,6 @@
 """Counts GPU-seconds: four quarter slices for an hour are one GPU-hour."""
 
 import collections
-import math
 from collections.abc import Iterable, Mapping
 
 from vgpu_agent.slices.checkpoint import Checkpoint, Grant
@@ -36,7 +35,7 @@ class Chargeback:
         self._rates = {
             (grant.uid, grant.container): (pod.metadata.namespace, _share(grant, sizes_mib))
             for pod in pods
-            for name in _current_phase(pod, checkpoint)
+            for name in checkpoint.current_phase(pod)
             if (grant := checkpoint.of(pod.metadata.uid, name))
         }
         kept = {
@@ -45,16 +44,8 @@ class Chargeback:
         self.by_container = dict.fromkeys(self._rates, 0.0) | kept
 
 
-def _current_phase(pod: Pod, checkpoint: Checkpoint) -> tuple[str, ...]:
-    running = {status.name for status in pod.status.init_container_statuses if status.state.running}
-    lasting, *initial = pod.spec.phases(checkpoint.by_pod.get(pod.metadata.uid, {}))
-    return next((phase for phase in initial if phase[-1] in running), lasting)
-
-
 def _share(grant: Grant, sizes_mib: Mapping[str, int]) -> float:
-    """A GPU of unknown size is charged for its compute alone."""
-    total = 0.0
-    for held in grant.slices:
-        size_mib = sizes_mib.get(held.gpu) or math.inf
-        total += min(1, slices.dominant_share(held.memory_mib, size_mib, held.cores))
-    return total
+    return sum(
+        slices.share_of_gpu(held.memory_mib, sizes_mib.get(held.gpu), held.cores)
+        for held in grant.slices
+    )

@@ -51,6 +51,12 @@ class Checkpoint:
     def gpus_of(self, pod: Pod) -> set[str]:
         return {each.gpu for held in self.slices_of(pod).values() for each in held}
 
+    def current_phase(self, pod: Pod) -> tuple[str, ...]:
+        """The names of the containers whose slices are in force now."""
+        running = {each.name for each in pod.status.init_container_statuses if each.state.running}
+        lasting, *initial = pod.spec.phases(self.by_pod.get(pod.metadata.uid, {}))
+        return next((phase for phase in initial if phase[-1] in running), lasting)
+
     def awaits_admission(self, pod: Pod) -> bool:
         """Whether the kubelet has yet to ask for one of the pod's slices."""
         if pod.status.start_time or pod.metadata.deletion_timestamp:

@@ -1,0 +1,1 @@
+"""`vgpu top`: what pods have booked, against what they use."""

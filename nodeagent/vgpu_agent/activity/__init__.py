@@ -1,0 +1,1 @@
+"""What pods do with their slices over time, and the reports of it."""
