@@ -21,16 +21,18 @@ def full_cluster(rng, nodes=NODES, *, guarantees=True):
         queues = {name: spec | {"guaranteed": 0} for name, spec in queues.items()}
     for name, spec in (queues | {"owed": {"guaranteed": 4 * nodes}}).items():
         plan.add_queue(name, **spec)
-    for node in (f"node-{number}" for number in range(nodes)):
-        for gpu in plan.add_node(node, *[rig.GPU_MIB] * 8):
-            for at, share in enumerate(rng.choice(SHARES)):
-                fields = {"queue": rng.choice(leaves), "priority": rng.randrange(3), "cpu": 1}
-                held = {
-                    "main": [{"gpu": gpu, "memoryMiB": rig.GPU_MIB * share // 100, "cores": share}]
-                }
-                plan.add_running(member(f"{gpu}-{at}", cores=share, **fields), node, held)
+    for number in range(nodes):
+        fill_node(plan, rng, f"node-{number}", leaves)
     plan.run()
     return plan, leaves
+
+
+def fill_node(plan, rng, node, leaves, **described):
+    for gpu in plan.add_node(node, *[rig.GPU_MIB] * 8, **described):
+        for at, share in enumerate(rng.choice(SHARES)):
+            fields = {"queue": rng.choice(leaves), "priority": rng.randrange(3), "cpu": 1}
+            held = {"main": [{"gpu": gpu, "memoryMiB": rig.GPU_MIB * share // 100, "cores": share}]}
+            plan.add_running(member(f"{gpu}-{at}", cores=share, **fields), node, held)
 
 
 def time_to_plan(plan, *manifests):
@@ -38,7 +40,7 @@ def time_to_plan(plan, *manifests):
     plan.submit(*manifests)
     began = time.thread_time()
     while not isinstance(decision := plan.planner.step(), Nominate):
-        assert decision, plan.diagnoses
+        assert decision, next(iter(plan.diagnoses.values()))
         plan.carry_out(decision)
     seconds = time.thread_time() - began
     plan.carry_out(decision)

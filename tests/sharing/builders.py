@@ -25,6 +25,12 @@ def gang_of(name, count, *, size=None, **fields):
     return [member(f"{name}{n}", gang=name, size=size or count, **fields) for n in range(count)]
 
 
+def annotated(manifests, keys):
+    for manifest in manifests:
+        manifest["metadata"]["annotations"] |= keys
+    return manifests
+
+
 def apart(key, value, topology_key="kubernetes.io/hostname"):
     """The spec of a pod that must not be near pods with this label."""
     return {"affinity": {"podAntiAffinity": {REQUIRED: [term(key, value, topology_key)]}}}

@@ -4,7 +4,7 @@ import collections
 
 import pytest
 
-from tests.sharing.builders import apart, gang_of, member
+from tests.sharing.builders import annotated, apart, gang_of, member
 from tests.sharing.test_owners import kais, owned, owner
 from tests.support import builders
 from tests.support.planning import Plan
@@ -24,12 +24,6 @@ def add_racks(plan, gpus=1, **sizes):
         for number in range(size):
             labels = {"rack": rack[-1], "zone": rack[0]}
             plan.add_node(f"{rack}{number}", *[1000] * gpus, labels=labels)
-
-
-def annotated(manifests, keys):
-    for manifest in manifests:
-        manifest["metadata"]["annotations"] |= keys
-    return manifests
 
 
 def racked(count, keys=ONE_RACK, name="g", **fields):

@@ -10,9 +10,10 @@ from vgpu_api.k8s.objects import Body
 from vgpu_cli.check.drafts import Draft
 from vgpu_cli.check.files import Manifest
 from vgpu_operator.parsing.conventions import KUEUE, VOLCANO
-from vgpu_operator.parsing.workloads import JOBSET, LWS
+from vgpu_operator.parsing.workloads import JOBSET, KUBEFLOW_ROLE, LWS, RAY_GROUP
 
 _RAYS_LABELS = ("ray.io/scheduler-name", "ray.io/gang-scheduling-enabled", *VOLCANO.queue)
+_VOLCANO_JOBS_FIELDS = ("queue", "priorityClassName", "networkTopology")
 
 
 class Made(NamedTuple):
@@ -27,6 +28,10 @@ class Made(NamedTuple):
 def behind(draft: Draft) -> Made:
     source = draft.source
     made = _BY_KIND.get((source.group, source.kind), _only_itself)(source.body, draft.role)
+    if source.group == "kubeflow.org":
+        made = made._replace(keys={KUBEFLOW_ROLE: draft.role.lower()})
+    elif source.group == "ray.io":
+        made = made._replace(keys={RAY_GROUP: draft.role or "headgroup"})
     # Kueue passes a workload's queue on to its pods.
     queue = _at(source.body, "metadata", "labels", KUEUE.queue[0])
     return made._replace(keys=made.keys | {KUEUE.queue[1]: str(queue)}) if queue else made
@@ -71,7 +76,8 @@ def _volcano_job(body: Body, role: str) -> Made:
     tasks = tasks if isinstance(tasks := _at(body, "spec", "tasks"), list) else []
     least = (_at(task, "minAvailable", default=_at(task, "replicas")) for task in tasks)
     size = _at(body, "spec", "minAvailable") or sum(n for n in least if isinstance(n, int))
-    given = {key: _at(body, "spec", key) for key in ("queue", "priorityClassName")}
+    given = {key: _at(body, "spec", key) for key in _VOLCANO_JOBS_FIELDS}
+    given["subGroupPolicy"] = list(filter(None, (_at(task, "partitionPolicy") for task in tasks)))
     return Made(
         [body],
         {VOLCANO.gang[0]: str(_at(body, "metadata", "name"))},

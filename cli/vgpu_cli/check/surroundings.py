@@ -79,16 +79,20 @@ class Surroundings:
             spec |= made.spec | spec
             chain = [owners.parse(each) for each in made.owners]
             chain += self._owners_from(owners.above(chain[-1].metadata), namespace)
-            owner = {"uid": chain[0].metadata.uid, "name": chain[0].metadata.name}
-            metadata["ownerReferences"] = [owner]
+            kind = {"apiVersion": chain[0].api_version, "kind": chain[0].kind}
+            owner = {"uid": chain[0].metadata.uid, "name": chain[0].metadata.name or "unnamed"}
+            metadata["ownerReferences"] = [kind | owner]
         name = spec.get("priorityClassName") or self._default_class
         if "priority" not in spec and (found := self.classes.get(str(name))):
             spec |= {"priorityClassName": name, "priority": found.value}
         return chain
 
+    def group(self, key: str) -> ForeignObject:
+        """A PodGroup that is not among the inputs is an empty one."""
+        return self.pod_groups.get(key, (None, ForeignObject()))[1]
+
     def class_of_group(self, key: str) -> str:
-        _, group = self.pod_groups.get(key, (None, ForeignObject()))
-        return str(group.spec.get("priorityClassName") or "")
+        return str(self.group(key).spec.get("priorityClassName") or "")
 
     def _owners_from(self, owner: Owner | None, namespace: str) -> list[Workload]:
         chain: list[Workload] = []

@@ -16,9 +16,11 @@ from vgpu_cli.check.surroundings import Surroundings
 from vgpu_cli.views import printing
 from vgpu_cli.views.printing import Report
 from vgpu_operator.core.model.pods import PendingPod
-from vgpu_operator.parsing import declarations
+from vgpu_operator.core.model.reasons import Diagnosis
+from vgpu_operator.parsing import declarations, groups, topologies
 from vgpu_operator.parsing import pods as parse_pods
 from vgpu_operator.parsing.dialects.options import DialectOptions
+from vgpu_operator.parsing.owners import Chain
 
 
 class ContainerRequest(Report, kw_only=True):
@@ -105,9 +107,11 @@ def _judge(
     asks: Collection[Ask] = ()
     if report.scheduler in schedulers:
         # The webhook lets a pod in that has an unsupported field, but it would never run.
-        pending = parse_pods.waiting(pod, owners)
+        read = owners if declarations.owner_to_read(pod) else ()
+        pending = parse_pods.waiting(pod, read)
         asks = pending.shape.asks
         _add_standing(report, pending, around)
+        report.warnings += () if read or pending.membership.topology else _unread_levels(owners)
         if not report.gang and controllers.may_make_a_group(draft.source):
             report.warnings.append(
                 "if its controller runs with gang scheduling, a PodGroup gives it another gang, "
@@ -132,7 +136,7 @@ def _judge(
             f"it has no pod template, so only {draft.bare_request} was judged, and not what its "
             "controller adds: labels, annotations, a scheduler and other containers"
         )
-    report.placement = {
+    report.placement |= {
         key: value
         for key, value in pod.metadata.annotations.items()
         if key.startswith(names.PREFIX) and key != names.ASKED
@@ -144,6 +148,13 @@ def _add_standing(report: PodRequest, pod: PendingPod, around: Surroundings) -> 
     standing, membership = around.view.standing_of(pod), pod.membership
     if standing.group_problem:
         raise InvalidError(f"{membership.group}: {standing.group_problem}")
+    if isinstance(topology := standing.topology, Diagnosis):
+        raise InvalidError(topology.message)
+    if topology:
+        report.placement = topologies.in_our_words(topology)
+    remarks = groups.warning(around.group(membership.group)), topology.caveat if topology else ""
+    for remark in remarks:
+        report.warnings += [] if remark in " ".join(report.warnings) else [remark]
     refusal = around.view.queue_refusal(membership, pod.namespace)
     if standing.queue in around.view.queues.declared:
         if refusal:
@@ -160,6 +171,12 @@ def _add_standing(report: PodRequest, pod: PendingPod, around: Surroundings) -> 
         report.priority = standing.priority if named in around.classes else None
     elif report.priority is not None:
         report.priority = standing.priority
+
+
+def _unread_levels(owners: Chain) -> Iterator[str]:
+    for owner in owners:
+        for key in sorted(topologies.KEYS.intersection(owner.keys)):
+            yield f"annotation {key} has no effect on a {owner.kind}; put it in the pod template"
 
 
 def _not_assigned(pod: pods.Pod, served: Collection[str]) -> Iterator[str]:

@@ -69,7 +69,8 @@ def of_pod(handlers: EventHandlers, pod: pods.Pod) -> Explanation:
     if pod.spec.scheduling_gates:
         return answer("Gated", "It waits for its spec.schedulingGates to be removed.")
     try:
-        waiting = parse_pods.waiting(pod)
+        owners = handlers.owners.of_pending(pod, handlers.pending_pod)
+        waiting = parse_pods.waiting(pod, owners or ())
     except InvalidError as error:
         return answer(Code.INVALID, f"Cannot be placed as written: {error}")
     handlers.planner.pod_pending(waiting)

@@ -11,7 +11,7 @@ from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.gangs import Member, earliest_wave, latest_wave
 from vgpu_operator.core.model.node_info import NodeInfo
-from vgpu_operator.core.model.pods import Membership, PendingPod
+from vgpu_operator.core.model.pods import GangTopology, Membership, PendingPod
 from vgpu_operator.core.model.policies import Cap
 from vgpu_operator.core.model.queue_tree import QueueTree
 from vgpu_operator.core.model.reasons import Code, Diagnosis, Reason
@@ -25,7 +25,7 @@ from vgpu_operator.core.placement.filters import volumes
 from vgpu_operator.core.placement.filters.protocol import Query
 from vgpu_operator.core.placement.packing.policy import Policy
 from vgpu_operator.core.placement.search import Search
-from vgpu_operator.core.queue import access
+from vgpu_operator.core.queue import access, gang_checks
 from vgpu_operator.core.queue.partial_gangs import PartialGangs
 from vgpu_operator.core.queue.pre_enqueue import PreEnqueue
 from vgpu_operator.core.queue.scheduling_queue import Entry, SchedulingQueue
@@ -50,6 +50,7 @@ class Standing(NamedTuple):
     priority: int
     queue_problem: Diagnosis | None
     group_problem: str
+    topology: GangTopology | Diagnosis | None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -129,6 +130,7 @@ class View:
             priority=own.priority,
             queue_problem=access.diagnose(usage, queue, pod.namespace),
             group_problem=group.problem if group else "",
+            topology=gang_checks.agreed_topology(usage.topologies_of([own])),
         )
 
     @property
@@ -183,10 +185,12 @@ class View:
         return uid in self._queue.entry_of
 
     def verdicts(self, pod: PendingPod) -> list[NodeVerdict]:
-        """Judges each node for this pod alone, without its gang or its queue. The best is first."""
+        """Judges each node for this pod alone, in its gang's domain. The best is first."""
         ledger, entry = self._cache.ledger, self._queue.entry_of.get(pod.uid)
         with ledger.without(self._kept_for(entry) if entry else ()):
-            search = Search(ledger, Query(pod.shape), self._policy)
+            key = entry.requester.domain_key if entry else ""
+            query = Query(pod.shape, gang=pod.membership.gang, domain_key=key)
+            search = Search(ledger, query, self._policy)
             verdicts = [NodeVerdict(ledger.node_info(fit.node)) for fit in search.fits()]
             for reason, rows in reversed(search.reasons().items()):
                 for node in (ledger.nodes.node_infos[row] for row in np.flatnonzero(rows)):

@@ -35,6 +35,15 @@ _ALL_KEYS = topologies.KEYS.union(
     _NOT_PREEMPTIBLE, *(d.gang + d.queue + d.size for d in CONVENTIONS)
 )
 _KINDS_WITH_WAVES_OR_RUNS = {"Job", "StatefulSet", "JobSet", "LeaderWorkerSet", "MPIJob"}
+_KINDS_OF_LONE_PODS = {"ReplicaSet", "Deployment"}
+_WITH_POD_SETS = (workloads.Job, workloads.JobSet, workloads.KubeflowJob, workloads.RayCluster)
+_POD_SET_ROLES = (
+    f"{workloads.JOBSET}/replicatedjob-name",
+    workloads.KUBEFLOW_ROLE,
+    workloads.MPI_ROLE,
+    workloads.RAY_GROUP,
+)
+_POD_SET_GROUP = "kueue.x-k8s.io/podset-group-name"
 
 
 class _Gang(NamedTuple):
@@ -55,7 +64,7 @@ def owner_to_read(pod: Pod) -> Owner | None:
     has_gang = conventions.naming_a_gang(keys) is not None
     if _is_kais(pod, keys) or (_is_volcanos(pod, keys) and not has_gang):
         return owner
-    if owner.kind == "Job" and first(keys, topologies.KUEUE):
+    if first(keys, topologies.KUEUE) and _has_pod_sets(owner):
         return owner
     return owner if has_gang and owner.kind in _KINDS_WITH_WAVES_OR_RUNS else None
 
@@ -231,18 +240,42 @@ def _topology_of(own: Keys, chain: Chain, *, strict: bool) -> GangTopology | Non
 
 
 def _implied_by_topology(pod: Pod, keys: Keys, chain: Chain, *, is_kais: bool) -> _Gang:
-    """Kueue starts a Job as one. KAI groups the pods of any workload but a Deployment."""
-    top = chain[-1].metadata if chain and chain[-1].kind != "Deployment" else pod.metadata
+    """KAI groups the pods of any workload but a Deployment, and Kueue those of one template."""
     if is_kais and keys.get(_KAI_SKIP) != "true":
-        return _Gang(_name_after(top.name, top.uid) or "unnamed", Minimum(1))
-    if first(keys, topologies.KUEUE) and (job := owner_to_read(pod)) and job.kind == "Job":
-        return _Gang(_name_after(job.name, job.uid), Minimum(_job_size(chain) or 1))
+        return _group_after(chain[-1] if chain and chain[-1].kind != "Deployment" else pod)
+    if first(keys, topologies.KUEUE):
+        owner = owners.of_pod(pod.metadata)
+        if owner and _has_pod_sets(owner):
+            return _pod_set(owner, keys, chain)
+        if not pod.metadata.owner_references or (owner and owner.kind in _KINDS_OF_LONE_PODS):
+            return _group_after(pod)
     given = (key for each in (keys, *(each.keys for each in chain)) for key in each)
     key = next(filter(topologies.KEYS.__contains__, given))
     raise InvalidError(
         f"annotation {key} needs a gang; add the label {names.GANG} and the annotation "
         f"{names.GANG_MIN}"
     )
+
+
+def _group_after(source: Pod | workloads.Workload) -> _Gang:
+    """Its pods start one by one. At admission, a pod may have no name yet."""
+    return _Gang(_name_after(source.metadata.name, source.metadata.uid) or "unnamed", Minimum(1))
+
+
+def _has_pod_sets(owner: Owner) -> bool:
+    kind = owners.kind_of(owner)
+    return kind is not None and kind.model in _WITH_POD_SETS
+
+
+def _pod_set(owner: Owner, keys: Keys, chain: Chain) -> _Gang:
+    if _POD_SET_GROUP in keys:
+        raise UnsupportedError(
+            f"annotation {_POD_SET_GROUP} needs a gang; give each of those templates the same "
+            f"label {names.GANG} and the annotation {names.GANG_MIN}"
+        )
+    name, role = _name_after(owner.name, owner.uid), first(keys, _POD_SET_ROLES)
+    size = Minimum((chain[0].pod_set_size(role) if chain else 0) or 1)
+    return _Gang(f"{name}-{role}" if role else name, size, is_in_gang=lambda template: False)
 
 
 def _job_size(chain: Chain) -> int:

@@ -32,6 +32,11 @@ class Level(NamedTuple):
     is_required: bool
     named_in: str = ""  # Another project's object, in which this may be only a label's name.
 
+    @property
+    def may_be_a_name(self) -> bool:
+        """With a prefix, as in topology.kubernetes.io/zone, it is surely a label's key."""
+        return bool(self.named_in) and "/" not in self.label
+
 
 class _Gather(Model, frozen=True):
     """One rule in Koordinator's annotation."""
@@ -68,8 +73,13 @@ def of_levels(levels: Iterable[Level]) -> GangTopology | None:
     return GangTopology(
         required=labels.get(True, ""),
         preferred=labels.get(False, ""),
-        caveat=" ".join(_caveat(level) for level in found.values() if level.named_in),
+        caveat=" ".join(_caveat(level) for level in found.values() if level.may_be_a_name),
     )
+
+
+def in_our_words(topology: GangTopology) -> dict[str, str]:
+    labels = zip(_OURS, (topology.required, topology.preferred), strict=True)
+    return {key: label for key, label in labels if label}
 
 
 def in_keys(keys: Mapping[str, str], of: str = "") -> Iterator[Level]:

@@ -20,6 +20,8 @@ Keys = Mapping[str, str]
 KAI_MIN_MEMBER = "kai.scheduler/batch-min-member"
 LWS = "leaderworkerset.sigs.k8s.io"
 JOBSET = "jobset.sigs.k8s.io"
+KUBEFLOW_ROLE, MPI_ROLE = "training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"
+RAY_GROUP = "ray.io/group"
 
 _EXCLUSIVE_JOBS = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBS_BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
@@ -61,6 +63,10 @@ class Workload(_Annotated, frozen=True):
 
     def inferred_gang(self, pod: Keys) -> Inferred | None:
         return None
+
+    def pod_set_size(self, role: str) -> int:
+        """How many pods it starts from the template of this role. Zero where it does not say."""
+        return 0
 
     def without_status(self) -> "Workload":
         return self
@@ -110,6 +116,9 @@ class Job(Workload, frozen=True):
 
     def inferred_gang(self, pod: Keys) -> Inferred | None:
         return Inferred(Minimum(_count(self.keys, KAI_MIN_MEMBER)))
+
+    def pod_set_size(self, role: str) -> int:
+        return self.spec.pods
 
     def without_status(self) -> Workload:
         return msgspec.structs.replace(self, status=_JobStatus())
@@ -258,6 +267,10 @@ class JobSet(Workload, frozen=True):
         role = f"{own}-{pod.get(f'{JOBSET}/job-index')}"
         return Inferred(Minimum(size, tuple(roles)), role, part)
 
+    def pod_set_size(self, role: str) -> int:
+        jobs = (job for job in self.spec.replicated_jobs if job.name == role)
+        return sum(job.replicas * job.template.spec.pods for job in jobs)
+
 
 def _is_exclusive(keys: Keys) -> bool:
     return _EXCLUSIVE_JOBS in keys and _JOBS_BY_NODE_SELECTOR not in keys
@@ -294,6 +307,11 @@ class _KubeflowSpec(Model, frozen=True):
     elastic_policy: _Least = _Least()
     launcher_creation_policy: str = ""
 
+    @property
+    def roles(self) -> dict[str, _Replicas]:
+        roles = self.mpi_replica_specs | self.pytorch_replica_specs | self.tf_replica_specs
+        return roles | self.xgb_replica_specs | self.jax_replica_specs
+
 
 class KubeflowJob(Workload, frozen=True):
     """A training job. An MPIJob can make its launcher only once its workers are ready."""
@@ -303,18 +321,19 @@ class KubeflowJob(Workload, frozen=True):
     def wave_size(self, pod: Keys, is_in_gang: Callable[[Keys], bool]) -> int:
         workers = self.spec.mpi_replica_specs.get("Worker")
         is_late = self.spec.launcher_creation_policy == "WaitForWorkersReady"
-        is_launcher = pod.get("training.kubeflow.org/job-role") == "launcher"
+        is_launcher = pod.get(MPI_ROLE) == "launcher"
         return workers.replicas if workers and is_late and not is_launcher else 0
 
     def inferred_gang(self, pod: Keys) -> Inferred | None:
-        spec, role = self.spec, pod.get("training.kubeflow.org/replica-type", "")
-        replicas = spec.mpi_replica_specs | spec.pytorch_replica_specs | spec.tf_replica_specs
-        replicas |= spec.xgb_replica_specs | spec.jax_replica_specs
+        spec, role = self.spec, pod.get(KUBEFLOW_ROLE, "")
         least = spec.run_policy.scheduling_policy.min_available or spec.elastic_policy.min_replicas
         master = spec.pytorch_replica_specs.get("Master")
         roles = (("master", master.replicas),) if master and role else ()
-        size = least or sum(each.replicas for each in replicas.values())
+        size = least or sum(each.replicas for each in spec.roles.values())
         return Inferred(Minimum(size, roles), role)
+
+    def pod_set_size(self, role: str) -> int:
+        return sum(each.replicas for name, each in self.spec.roles.items() if name.lower() == role)
 
 
 class _WorkerGroup(Model, frozen=True):
@@ -339,8 +358,11 @@ class RayCluster(Workload, frozen=True):
     spec: _RayClusterSpec = _RayClusterSpec()
 
     def inferred_gang(self, pod: Keys) -> Inferred | None:
-        roles, role = tuple(self._roles()), pod.get("ray.io/group", "")
+        roles, role = tuple(self._roles()), pod.get(RAY_GROUP, "")
         return Inferred(Minimum(sum(count for _, count in roles), roles if role else ()), role)
+
+    def pod_set_size(self, role: str) -> int:
+        return dict(self._roles()).get(role, 0)
 
     def _roles(self) -> Iterator[tuple[str, int]]:
         yield "headgroup", 1

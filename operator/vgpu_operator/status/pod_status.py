@@ -34,7 +34,9 @@ class PodStatus(Listener):
         subject = Subject("Pod", allocation.namespace, allocation.name, allocation.uid)
         self._outbox.post(Event(subject, "Scheduled", f"Bound to {where}", warning=False))
         if (topology := allocation.membership.topology) and topology.caveat:
-            self._outbox.post(Event(subject, "LevelTakenAsLabel", topology.caveat))
+            node = self._handlers.planner.view.node(allocation.node).node
+            if node and topology.preferred and topology.preferred not in node.labels:
+                self._outbox.post(Event(subject, "LevelTakenAsLabel", topology.caveat))
 
     def placed(self, uid: str) -> None:
         self.diagnoses.pop(uid, None)

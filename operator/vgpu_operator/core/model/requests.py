@@ -32,6 +32,11 @@ class Requester(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     repair: Seniority | None = None  # It is set where the request makes a short gang whole again.
     topology: GangTopology | None = None
 
+    @property
+    def domain_key(self) -> str:
+        """The node label whose value its whole gang must share, if there is one."""
+        return self.topology.required if self.topology else ""
+
 
 class Followers(NamedTuple):
     """The pods that will have to join a request in its domain."""

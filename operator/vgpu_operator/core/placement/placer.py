@@ -32,7 +32,7 @@ class Placer:
         self.request = request
         self.searches_left = searches
         self._policy = policy
-        self._domain_key = topology.required if (topology := request.requester.topology) else ""
+        self._domain_key = request.requester.domain_key
         # Where its pods differ, spreading the first of them can leave no room for the last.
         self._shuns_gang = bool(request.requester.gang) and _are_alike(request.pods)
 

@@ -33,8 +33,7 @@ def in_likely_domains(
     cache: Cache, request: Request, headroom: Headroom | None, tiers: Iterable[list[Bucket]]
 ) -> Iterator[Request]:
     """Yields the request for each required domain that these units could clear, or as it is."""
-    topology = request.requester.topology
-    if not (topology and (key := topology.required)):
+    if not (key := request.requester.domain_key):
         yield request
         return
     here = Domains(cache, cache.future, request, headroom)

@@ -236,7 +236,8 @@ _PLACES = (
     ),
     Row(
         Fate.REFUSED,
-        _under(f"{_KAI}segment-topology-", "required-placement preferred-placement"),
+        _under(f"{_KAI}segment-topology-", "required-placement preferred-placement")
+        + _under("kueue.x-k8s.io/podset-slice-", "required-topology required-topology-constraints"),
         "each segment of a gang to be kept in one rack or zone",
         "make each segment a gang, with the annotation vgpu.io/gang-topology",
     ),
