@@ -45,6 +45,7 @@ benchmark: $(READY)
 	$(BIN)/python -m benchmarks.meetings
 	$(BIN)/python -m benchmarks.eviction
 	$(BIN)/python -m benchmarks.large_gang
+	$(BIN)/python -m benchmarks.racks
 	$(BIN)/python -m benchmarks.separate_jobs
 	$(BIN)/python -m benchmarks.responsiveness
 	$(BIN)/python -m benchmarks.responsiveness --nodes 5000

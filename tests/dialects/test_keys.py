@@ -46,6 +46,8 @@ def every_kind_of_pod(key, value):
         ("kai.scheduler/preemptibility", "semi-preemptible", "non-preemptible"),
         ("kai.scheduler/task-priority", "3", "gang's size"),
         ("volcano.sh/task-priority", "3", "gang's size"),
+        ("kueue.x-k8s.io/podset-slice-required-topology", "rack", "gang-topology"),
+        ("kueue.x-k8s.io/podset-slice-required-topology-constraints", "[]", "gang-topology"),
         ("volcano.sh/network-topology-highest-tier", "1", "gang-topology"),
         ("volcano.sh/cooldown-time", "600s", "preemptable"),
         ("volcano.sh/jdb-min-available", "2", "PodDisruptionBudget"),

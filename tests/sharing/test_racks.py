@@ -5,7 +5,8 @@ import collections
 import pytest
 
 from tests.sharing.builders import annotated, apart, gang_of, member
-from tests.sharing.test_owners import kais, owned, owner
+from tests.sharing.calendars import Calendar
+from tests.sharing.test_owners import owned, owner
 from tests.support import builders
 from tests.support.planning import Plan
 from vgpu_api import names
@@ -353,27 +354,61 @@ def test_a_large_gang_of_unlike_slices_is_packed_where_spreading_would_not_fit()
     assert len(plan.run()) == 50
 
 
-def test_a_kai_job_with_a_level_is_one_group_and_its_pods_are_told_how_that_was_read(plan):
-    add_racks(plan, a=2, b=3, c=4)
-    keys = {"kai.scheduler/topology": "t", "kai.scheduler/topology-required-placement": "rack"}
-    plan.add_owner(job := owner("Job", "job", {"parallelism": 3}, annotations=keys))
-    placed = {name: plan.place(kais(name, job, gpu=1)) for name in "xyz"}
-    assert racks_of(placed) == {"b": 3}
-    assert "does not read KAI's Topology" in placed["x"].membership.topology.caveat
-
-
-def test_a_level_that_is_only_a_name_in_kais_topology_says_so(plan):
-    add_racks(plan, a=2)
-    plan.submit(*racked(2, {"kai.scheduler/topology-required-placement": "shelf"}))
+def test_the_nodes_of_other_racks_are_not_said_to_fit_a_replacement(plan):
+    add_racks(plan, a=1)
+    plan.submit(*(gang := racked(2, size=1, gpu=1)))
+    assert plan.run().keys() == {"g0"}
+    add_racks(plan, b=1)
     assert not plan.run()
-    assert "takes the level shelf for the key of a node label" in plan.diagnoses["g0"].message
+    assert not plan.feasible(gang[1])
 
 
-def test_a_job_with_kueues_annotation_starts_as_one_in_one_rack(plan):
-    add_racks(plan, a=1, b=2)
-    plan.add_owner(job := owner("Job", "job", {"parallelism": 2}))
-    keys = {"kueue.x-k8s.io/podset-required-topology": "rack"}
-    first, second = (owned(builders.pod(n, annotations=dict(keys), gpu=1), job) for n in "xy")
-    assert not plan.place(first)
-    plan.submit(second)
+def add_pooled_racks(plan, **pools):
+    """Each rack has one node with one GPU for each letter, which names its pool."""
+    for rack, letters in pools.items():
+        for number, pool in enumerate(letters):
+            plan.add_node(f"{rack}{number}", 1000, labels={"rack": rack}, status={"pool": pool})
+
+
+@pytest.mark.parametrize("keys", [ONE_RACK, FEW_RACKS])
+def test_a_roomy_rack_within_its_guarantee_goes_before_a_tight_one_that_it_would_borrow(plan, keys):
+    plan.add_queue("q", pools={"h": {"guaranteed": 2}, "t": {"guaranteed": 0}})
+    add_pooled_racks(plan, a="tt", b="hhh", c="h")
+    plan.submit(*racked(2, keys, gpu=1, queue="q"))
     assert racks_of(plan.run()) == {"b": 2}
+
+
+@pytest.mark.usefixtures("search")
+@pytest.mark.parametrize(("owed", "rack"), [({"h": 2}, "b"), ({"h": 1, "t": 1}, "c")])
+def test_a_gang_reclaims_the_rack_that_has_the_kinds_that_it_is_owed(plan, owed, rack):
+    plan.add_queue("q", pools={pool: {"guaranteed": owed.get(pool, 0)} for pool in "ht"})
+    add_pooled_racks(plan, a="tt", b="hh", c="ht")
+    fill(plan, "a0", "a1", "b0", "b1", "c0", "c1")
+    plan.submit(*racked(2, gpu=1, queue="q"))
+    assert racks_of(plan.settle()) == {rack: 2}
+    assert sorted(plan.evicted) == [f"on-{rack}0", f"on-{rack}1"]
+
+
+@pytest.mark.parametrize("keys", [ONE_RACK, FEW_RACKS])
+def test_a_reserved_rack_draws_its_owners_gang_and_keeps_out_a_strangers(keys):
+    plan = (calendar := Calendar()).plan
+    plan.add_queue("q")
+    add_racks(plan, a=2, b=3)
+    in_b = {"matchLabels": {"rack": "b"}}
+    calendar.reserve("r", queue="q", gpus=3, end=1000, nodeSelector=in_b)
+    calendar.run()
+    plan.submit(*racked(3, keys, name="stranger"))
+    assert not plan.run()
+    assert plan.diagnoses["stranger0"].code is Code.RESERVED
+    plan.submit(*racked(2, keys, gpu=1, queue="q"))
+    assert racks_of(plan.run()) == {"b": 2}
+
+
+def test_a_rack_that_opens_among_many_tiers_is_found_at_its_own(plan, monkeypatch):
+    monkeypatch.setattr(domain_victims, "_MOST_COMPARED", 1)
+    add_racks(plan, **dict.fromkeys("abcdefghijkl", 2))
+    for number, rack in enumerate("lkjihgfedcba"):
+        fill(plan, f"{rack}0", priority=number)
+        fill(plan, f"{rack}1", priority=20 + (number + 7) % 12)
+    plan.submit(*racked(2, gpu=1, priority=99))
+    assert racks_of(plan.settle()) == {"g": 2}

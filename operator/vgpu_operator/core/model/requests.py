@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from vgpu_api.k8s.selectors import Requirements
+from vgpu_api.k8s.selectors import Requirement, Requirements
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import GangTopology, MinResources, PendingPod
 from vgpu_operator.core.model.reasons import Rule
@@ -59,6 +59,9 @@ class Request(NamedTuple):
     @property
     def namespace(self) -> str:
         return self.pods[0].namespace
+
+    def confined(self, key: str, value: str) -> "Request":
+        return self._replace(node_selector=(*self.node_selector, Requirement(key, "In", (value,))))
 
 
 class Placement(NamedTuple):

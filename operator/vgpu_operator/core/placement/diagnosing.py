@@ -84,6 +84,7 @@ def _misfit(
         home = gang_domain.home_among(taken)
         where = f"nodes that have lost the label {key}" if home is None else f"{key}={home}"
         headline += f" beside its gang, which is in {where}"
+        placer.request = request if home is None else request.confined(key, home)
         return _first_misfit(placer, code, headline, headroom)
     here = Domains(cache, ledger, request, headroom)
     if (closest := here.closest()) is None:
@@ -96,7 +97,7 @@ def _misfit(
             headline += f", large enough for {request.followers.needed} more pods"
         if Placer(ledger, free).place(headroom):
             headline += ", and fits only across several"
-        placer.request = domains.confined(request, key, closest)
+        placer.request = request.confined(key, closest)
         headline += f". The closest is {key}={closest}"
         diagnosis = _first_misfit(placer, code, headline, headroom)
     return diagnosis._replace(causes=diagnosis.causes | {_IN_OTHER_DOMAINS})

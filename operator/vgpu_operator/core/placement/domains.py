@@ -41,10 +41,6 @@ def place(
     return Domains(cache, ledger, request, headroom).place(policy)
 
 
-def confined(request: Request, key: str, *values: str) -> Request:
-    return request._replace(node_selector=(*request.node_selector, Requirement(key, "In", values)))
-
-
 class Domains:
     """The domains of one ledger, as they are now, for one request of a gang with a topology."""
 

@@ -85,11 +85,16 @@ class Placer:
 
     def recheck(self, placements: Sequence[Placement]) -> list[Placement] | None:
         """Returns the same nodes and GPUs, with volumes chosen anew, if they all still fit."""
-        kept, ledger = [], self.ledger
+        kept, ledger, placer = [], self.ledger, self
         with ledger.trial():
             for pod, before in placements:
-                if (choices := self.search(pod).reserve_on(before.node)) is None:
+                if (choices := placer.search(pod).reserve_on(before.node)) is None:
                     return None
+                if placer is self and (key := self._domain_key):
+                    # Naming the domain saves each of the others a look at the whole gang.
+                    node = ledger.node_infos[before.node].node
+                    assert node
+                    placer = Placer(ledger, self.request.confined(key, node.labels[key]))
                 kept.append(self.placement(pod, Fit(before.node, before.slices, choices)))
                 spend = quotas.spend_of(before.loads, ledger.node_info(before.node).gpus)
                 in_quota = quotas.fits(spend, ledger.quotas.left_for(before.footprint))

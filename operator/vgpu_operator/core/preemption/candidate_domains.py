@@ -1,5 +1,6 @@
 """In which domains evicting could make room for a gang, for all domains at once."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from vgpu_operator.core.preemption.candidate_nodes import Freeable
 from vgpu_operator.core.preemption.units import Bucket, Unit, members_of
 
 _COST_OF_A_POD = 0.01  # Beside a charge, so that it only breaks ties.
+_MOST_TIERS_AT_ONCE = 16
 
 
 class Candidate(NamedTuple):
@@ -43,24 +45,36 @@ class CandidateDomains:
 
     def ranked(self, tiers: Iterable[list[Bucket]], among: Mask) -> Iterator[Candidate]:
         """Yields them by tier, and then by the work that would seem to be lost."""
-        values, demand, left = self._domains.values(self._key), self._domains.demand, among.copy()
-        for tier in tiers:
-            pacing.checkpoint()
-            if not (buckets := [bucket for bucket in tier if bucket.units]):
-                continue
-            for bucket in buckets:
-                self._admitted.append(freeable := Freeable.of(self._nodes, bucket))
-                freeable.add_to(self._freed)
-            on_nodes = np.array(list(map(self._on_nodes, demand.lots, self._requests)))
-            if (opened := left & demand.fits(by_domain(self._column, on_nodes))).any():
-                losses = self._losses()
-                for loss, value in sorted(
-                    (losses[at], values[at]) for at in np.flatnonzero(opened)
-                ):
-                    yield Candidate(str(value), buckets[0].units[0], loss)
-                left &= ~opened
-                if not left.any():
-                    return
+        left, stride = among.copy(), 1
+        filled = filter(None, ([bucket for bucket in tier if bucket.units] for tier in tiers))
+        while left.any() and (some := list(itertools.islice(filled, stride))):
+            yield from self._opened_by(some, left)
+            stride = min(2 * stride, _MOST_TIERS_AT_ONCE)
+
+    def _opened_by(self, tiers: list[list[Bucket]], left: Mask) -> Iterator[Candidate]:
+        """Admits the tiers, and takes the domains that they open out of `left`.
+
+        Most tiers open none, so it counts after all of them, and bisects only where they did.
+        """
+        pacing.checkpoint()
+        before = len(self._admitted), self._freed.copy(), dict(self._free)
+        for bucket in itertools.chain.from_iterable(tiers):
+            self._admitted.append(freeable := Freeable.of(self._nodes, bucket))
+            freeable.add_to(self._freed)
+        demand = self._domains.demand
+        on_nodes = np.array(list(map(self._on_nodes, demand.lots, self._requests)))
+        if not (opened := left & demand.fits(by_domain(self._column, on_nodes))).any():
+            return
+        if half := len(tiers) // 2:
+            admitted, self._freed, self._free = before
+            del self._admitted[admitted:]
+            yield from self._opened_by(tiers[:half], left)
+            yield from self._opened_by(tiers[half:], left)
+            return
+        left &= ~opened
+        losses, values = self._losses(), self._domains.values(self._key)
+        for loss, value in sorted((losses[at], values[at]) for at in np.flatnonzero(opened)):
+            yield Candidate(str(value), tiers[0][0].units[0], loss)
 
     def _on_nodes(self, lot: Lot, requests: dict[str, int]) -> Numbers:
         nodes, shape = self._nodes, lot.shapes[0]
@@ -76,7 +90,8 @@ class CandidateDomains:
         return most
 
     def _free_without_victims(self, resource: str) -> Numbers:
-        seen, free = self._free.get(resource) or (0, self._nodes.free(resource).copy())
+        seen, free = self._free.get(resource) or (0, self._nodes.free(resource))
+        free = free.copy()
         for freeable in self._admitted[seen:]:
             for member in pacing.paced(members_of(freeable.units)):
                 if (row := self._nodes.row_of.get(member.node)) is not None:
@@ -106,13 +121,13 @@ class CandidateDomains:
     def _cost_of_gpus(self) -> Scores:
         """A unit is lost whole, so all of its loss falls on its GPUs within each domain."""
         nodes, count = self._nodes, len(self._column.code_of)
-        costs = np.zeros(nodes.width * nodes.size)
-        for freeable in self._admitted:
-            places, *_, lost = freeable.cells
-            parts = freeable.owners * count + self._column.codes[places % nodes.size]
-            _, part, sizes = np.unique(parts, return_inverse=True, return_counts=True)
-            np.add.at(costs, places, lost / sizes[part] + _COST_OF_A_POD)
-        return costs.reshape(nodes.width, nodes.size)
+        places, *_, lost = np.hstack([each.cells for each in self._admitted])
+        firsts = itertools.accumulate((len(each.units) for each in self._admitted), initial=0)
+        units = np.hstack([e.owners + at for e, at in zip(self._admitted, firsts, strict=False)])
+        parts = units * count + self._column.codes[places % nodes.size]
+        _, part, sizes = np.unique(parts, return_inverse=True, return_counts=True)
+        costs = np.bincount(places, lost / sizes[part] + _COST_OF_A_POD, nodes.width * nodes.size)
+        return costs.astype(np.float64).reshape(nodes.width, nodes.size)
 
 
 def _cheapest(domains: Numbers, gains: Floats | Numbers, costs: Scores, wanted: Scores) -> Scores:

@@ -1,7 +1,7 @@
 """Where evicting the units admitted so far could make room, for all nodes at once."""
 
 import collections
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,8 +67,8 @@ class CandidateNodes:
         self._failed: dict[Hashable, Mask] = collections.defaultdict(lambda: ~nodes.everywhere())
         self._concerned: dict[Hashable, tuple[int, Mask]] = {}
 
-    def admit(self, bucket: Bucket) -> None:
-        """Counts the bucket's units as possible victims from now on."""
+    def admit(self, bucket: Bucket) -> list[int]:
+        """Counts the bucket's units as possible victims from now on. Returns their rows."""
         freeable = Freeable.of(self._ledger.nodes, bucket)
         self._admitted.append(freeable)
         for node, units in freeable.by_node.items():
@@ -79,6 +79,15 @@ class CandidateNodes:
         self._with_units[freeable.rows] = True
         for failed in self._failed.values():
             failed[freeable.rows] = False
+        return freeable.rows
+
+    def discount(self, evicted: Iterable[Unit]) -> None:
+        """The ledger has their room by now, so it must not be counted on a second time."""
+        places, freed = self._ledger.nodes.places(), self._freed.reshape(3, -1)
+        for member in (member for unit in evicted for member in unit.members):
+            for uuid, load in member.loads.items():
+                if (place := places.get((member.node, uuid))) is not None:
+                    freed[:, place] -= load
 
     def units_on(self, node: str) -> list[Unit]:
         return self._by_node[node]
@@ -93,7 +102,7 @@ class CandidateNodes:
         """Returns the rows where the least work would seem to be lost."""
         nodes, shape = self._ledger.nodes, search.shape
         open_rows = self._with_units & ~self._failed[_room_key(shape)]
-        open_rows &= search.passing(apart_from=ClusterEvent.ROOM | ClusterEvent.PODS)
+        open_rows &= within_reach(search)
         if (by_rules := open_rows & ~search.passing(apart_from=ClusterEvent.ROOM)).any():
             # Where other pods are in the way, only a victim that the rules are about can help.
             key = self._rules_key(shape)
@@ -145,6 +154,11 @@ class CandidateNodes:
                     mask |= ledger.nodes.only(member.node for member in unit.members)
         self._concerned[key] = len(self._admitted), mask
         return mask
+
+
+def within_reach(search: Search) -> Mask:
+    """The nodes from which only other pods keep it."""
+    return search.passing(apart_from=ClusterEvent.ROOM | ClusterEvent.PODS)
 
 
 def _room_key(shape: Shape) -> Hashable:

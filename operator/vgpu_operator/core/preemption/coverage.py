@@ -65,9 +65,10 @@ def _works_of_gang(queue_usage: QueueUsage, gang: str, placed: list[Allocation])
 
 def _work(members: tuple[Allocation, ...], priority: int, core: str = "") -> Work:
     first = members[0]
-    started = max(member.recency for member in members)
-    rank = (-priority, bool(core), started, first.created, first.uid)
-    return Work(rank, members, sum(member.charge for member in members), core)
+    started, charge = first.recency, first.charge
+    for member in members[1:]:
+        started, charge = max(started, member.recency), charge + member.charge
+    return Work((-priority, bool(core), started, first.created, first.uid), members, charge, core)
 
 
 def cover_of(
@@ -89,14 +90,17 @@ def cover_of(
         ranked = sorted(beneath, key=lambda work: work.rank)
         for pool in pools:
             parts = _parts_in(usage, pool, ranked) if tree.has_pools else ranked
+            guaranteed = queue.guaranteed_in(pool)
             for work in pacing.paced(parts):
                 if (
-                    charges[pool] + work.charge <= queue.guaranteed_in(pool)
+                    charges[pool] + work.charge <= guaranteed
                     and work.members[0].uid not in uids
                     and (not work.core or work.core in uids)
                 ):
                     uids.update(member.uid for member in work.members)
                     charges[pool] += work.charge
+                    if tree.has_pools and charges[pool] == guaranteed:
+                        break  # Every part that is left has a charge.
     return Cover(frozenset(uids), charges)
 
 

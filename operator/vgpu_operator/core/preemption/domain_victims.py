@@ -17,7 +17,7 @@ from vgpu_operator.core.preemption.candidate_domains import CandidateDomains
 from vgpu_operator.core.preemption.disruptions import Disruptions
 from vgpu_operator.core.preemption.entitlement import Entitlement, Tier
 from vgpu_operator.core.preemption.units import Bucket
-from vgpu_operator.core.preemption.victims import Choice, VictimSearch
+from vgpu_operator.core.preemption.victims import Choice, Cost, VictimSearch
 
 _MOST_FAILURES = 64
 _MOST_COMPARED = 8
@@ -39,7 +39,7 @@ def in_likely_domains(
     here = Domains(cache, cache.future, request, headroom)
     candidates = CandidateDomains(here, key).ranked(tiers, here.eligible(key))
     for candidate in itertools.islice(candidates, _MOST_FAILURES):
-        yield domains.confined(request, key, candidate.value)
+        yield request.confined(key, candidate.value)
 
 
 class _Lead(NamedTuple):
@@ -78,10 +78,7 @@ class DomainSearch:
     def best(self) -> Choice | None:
         request, everywhere = self._request, self._entitlement
         assert request.requester.topology
-        required, preferred = (
-            request.requester.topology.required,
-            request.requester.topology.preferred,
-        )
+        required, preferred = request.requester.domain_key, request.requester.topology.preferred
         if not required:
             choice = self._run(request, everywhere)
         elif not (choice := self._best(request, required, everywhere.by_pool())):
@@ -89,7 +86,7 @@ class DomainSearch:
         if not (choice and preferred):
             return choice
         if required and (node := self._ledger.node_info(choice.placements[0].allocation.node).node):
-            request = domains.confined(request, required, node.labels[required])
+            request = request.confined(required, node.labels[required])
         return self._gathered(request, preferred, choice)
 
     def _gathered(self, request: Request, key: str, choice: Choice) -> Choice:
@@ -112,7 +109,7 @@ class DomainSearch:
         cost, best = self._judge.cost, None
         limit = no_dearer_than and cost(no_dearer_than.victims)
         reached = limit
-        leads = (self._leads(request, key, entitlement) for entitlement in entitlements)
+        leads = (self._leads(request, key, entitlement, limit) for entitlement in entitlements)
         for tried, lead in enumerate(heapq.merge(*leads, key=lambda lead: lead[:3])):
             if reached is None and tried >= _MOST_FAILURES:
                 self.gave_up = True
@@ -122,21 +119,28 @@ class DomainSearch:
                 most = to_compare(request) + 2 * (reached.last_tier > lead.tier)
                 if reached.last_tier < lead.tier or (tried >= most and not lead.is_exact):
                     break
-            if found := self._run(domains.confined(request, key, lead.value), lead.entitlement):
+            if found := self._run(request.confined(key, lead.value), lead.entitlement):
                 price = cost(found.victims)
                 is_dearer = limit and price.exceeds(limit)
                 if not is_dearer and (best is None or not reached or price < reached):
                     best, reached = found, price
         return best
 
-    def _leads(self, request: Request, key: str, entitlement: Entitlement) -> Iterator[_Lead]:
+    def _leads(
+        self, request: Request, key: str, entitlement: Entitlement, limit: Cost | None
+    ) -> Iterator[_Lead]:
+        def is_affordable(tier: list[Bucket]) -> bool:
+            firsts = (entitlement.order_of(unit)[0] for each in tier for unit in each.units[:1])
+            return not limit or min(firsts, default=limit.last_tier) <= limit.last_tier
+
         here = Domains(self._cache, self._ledger, request, entitlement.headroom_without_ceilings())
         among = here.eligible(key)
         if taken := here.taken(key):
             among &= np.array([value in taken for value in here.values(key)], np.bool_)
         is_exact = self._search(request, entitlement).few_candidates() is not None
         tiers = entitlement.tiers(shedding=is_exact or entitlement.may_preempt)
-        for value, unit, loss in CandidateDomains(here, key).ranked(tiers, among):
+        affordable = itertools.takewhile(is_affordable, tiers)
+        for value, unit, loss in CandidateDomains(here, key).ranked(affordable, among):
             yield _Lead(entitlement.order_of(unit)[0], loss, value, entitlement, is_exact)
 
     def _run(self, request: Request, entitlement: Entitlement) -> Choice | None:

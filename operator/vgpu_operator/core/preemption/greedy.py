@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 
 from vgpu_operator.core import pacing
+from vgpu_operator.core.model.columns import Mask
 from vgpu_operator.core.model.headroom import Headroom
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.requests import Placement
 from vgpu_operator.core.placement.placer import Placer, in_order
 from vgpu_operator.core.placement.search import Search
 from vgpu_operator.core.preemption import node_victims
-from vgpu_operator.core.preemption.candidate_nodes import CandidateNodes
+from vgpu_operator.core.preemption.candidate_nodes import CandidateNodes, within_reach
 from vgpu_operator.core.preemption.disruptions import Disruptions
 from vgpu_operator.core.preemption.units import Bucket, Unit, members_of
 
@@ -57,12 +58,17 @@ class Greedy:
                 if placement := self._try_nodes(pod, rows):
                     return placement
                 self._candidates.give_up(search, rows)
-            elif tier := next(self._tiers, None):
-                for bucket in tier:
-                    self._candidates.admit(bucket)
-            else:
+            elif not self._admit_more(within_reach(search)):
                 break
         return None
+
+    def _admit_more(self, nodes: Mask) -> bool:
+        """Admits tiers until one has a unit on these nodes. Returns False where none is left."""
+        for tier in self._tiers:
+            pacing.checkpoint()
+            if nodes[[row for bucket in tier for row in self._candidates.admit(bucket)]].any():
+                return True
+        return False
 
     def _try_nodes(self, pod: PendingPod, rows: list[int]) -> Placement | None:
         options = []
@@ -85,6 +91,7 @@ class Greedy:
         savepoint, members = self._ledger.savepoint(), members_of(chosen)
         if self._disruptions.allow(members) and (placed := self._place_without(pod, node, chosen)):
             self._disruptions.spend(members)
+            self._candidates.discount(chosen)
             self.victims += chosen
             return placed
         self._ledger.restore(savepoint)

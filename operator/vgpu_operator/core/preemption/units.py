@@ -34,12 +34,20 @@ class Unit:
         self.priority = priority
         self.repairs = repairs
         """Whether it is a short gang that makes way for the repair of another."""
-        self._charged = [member.uid for member in members if member.charge]
-        self.charge = sum(member.charge for member in members)
-        self.lost = sum(member.charge for member in members if not member.is_tentative)
+        self._charged: list[str] = []
+        self.charge = 0
+        self.lost = 0
         """The charge of the work that evicting it ends. Dropping a nomination ends none."""
-        nominated, _, started = max(member.recency for member in members)
-        self.order = (not nominated, -started, min(each.uid for each in members), len(members))
+        latest, first = (False, False, 0), members[0].uid
+        for member in members:  # One loop, since a search makes a unit for every running pod.
+            recency = is_tentative, _, _ = member.recency
+            latest, first = max(latest, recency), min(first, member.uid)
+            if member.charge:
+                self._charged.append(member.uid)
+                self.charge += member.charge
+                self.lost += 0 if is_tentative else member.charge
+        nominated, _, started = latest
+        self.order = (not nominated, -started, first, len(members))
         """The one that started last sorts first."""
 
     @property
@@ -140,7 +148,7 @@ class UnitIndex:
     def pools_of(self, unit: Unit) -> frozenset[str]:
         if not self._usage.tree.has_pools:
             return _IN_NO_POOL
-        return frozenset(self._usage.pool_of(each) for each in unit.members if each.charge)
+        return frozenset([self._usage.pool_of(each) for each in unit.members if each.charge])
 
     def _works(self, leaf: str) -> list[Work]:
         usage, members = self._usage, self._usage.by_leaf.get(leaf, {}).values()

@@ -22,8 +22,9 @@ def check(ledger: Ledger, query: Query) -> Iterator[Verdict]:
         is_chosen = any(each.key == key for each in query.node_selector)
         if not is_chosen and (taken := domains_of(ledger, query.gang, key)):
             yield Verdict(OUTSIDE, nodes.label(key).among([home_among(taken)]))
-    if query.node_selector:
-        yield Verdict(OUTSIDE, ledger.nodes.matching(query.node_selector))
+    if selector := query.node_selector:
+        nodes = ledger.nodes
+        yield Verdict(OUTSIDE, nodes.memo(("domain", selector), lambda: nodes.matching(selector)))
 
 
 def domains_of(ledger: Ledger, gang: str, key: str) -> collections.Counter[str | None]:
