@@ -25,6 +25,7 @@ spec:
         - {name: Waiting, type: integer, jsonPath: .status.waiting}
         - {name: Valid, type: string, jsonPath: .status.valid}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Pools, type: string, jsonPath: .status.poolUse}
         - {name: Reason, type: string, priority: 1, jsonPath: .status.reason}
       schema:
         openAPIV3Schema:
@@ -127,8 +128,20 @@ spec:
               description: Written by the operator, for people. Amounts are in GPUs.
               properties:
                 used: {type: string, description: What it and the queues below it have or are promised.}
-                guaranteed: {type: string, description: "spec.guaranteed, as a plain number."}
+                guaranteed: {type: string, description: "Its guarantees in all pools and in none, added up."}
                 limit: {type: string, description: "spec.limit, as a plain number, or none."}
+                pools:
+                  type: array
+                  description: The same for each pool that it has a share of or uses.
+                  items:
+                    type: object
+                    description: Its amounts in one pool.
+                    properties:
+                      name: {type: string, description: Empty for the GPUs in no pool.}
+                      used: {type: string, description: What it and the queues below it have there.}
+                      guaranteed: {type: string, description: Its guarantee there.}
+                      limit: {type: string, description: "The pool's own limit, or none."}
+                poolUse: {type: string, description: "Used and guaranteed by pool, as in h100=3/4."}
                 waiting: {type: integer, description: The pods in or below it that have no node.}
                 valid: {type: string, description: "True, or False when it admits nothing."}
                 reason: {type: string, description: Why it is not valid.}

@@ -149,7 +149,9 @@ class Reconciler:
         now = time.monotonic()
         is_published = vgpunode is not None and vgpunode.status.gpus == self.status.gpus
         self._grace.update(self.capacity.allocatable, now, is_published=is_published)
-        self.chargeback.update(pods, self._checkpoint, self.allocatable.ceiling_mib, now)
+        self.chargeback.update(
+            pods, self._checkpoint, self.allocatable.ceiling_mib, self.status.gpus, now
+        )
         self.reconciled.notify()
 
     def _set_status(self, *problems: Condition | None) -> None:

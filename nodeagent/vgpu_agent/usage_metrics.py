@@ -129,7 +129,14 @@ class UsageCollector(Collector):
         )
         for namespace, seconds in chargeback.by_namespace.items():
             namespaces.add_metric([self._node, namespace], seconds)
-        yield from (containers, namespaces)
+        queues = CounterMetricFamily(
+            "vgpu_queue_gpu_seconds",
+            "The same, times each GPU's cost.",
+            labels=("node", "queue", "model"),
+        )
+        for account, seconds in chargeback.by_queue.items():
+            queues.add_metric([self._node, *account], seconds)
+        yield from (containers, namespaces, queues)
 
 
 def _gauge(name: str, description: str, labels: tuple[str, ...]) -> GaugeMetricFamily:

@@ -84,3 +84,22 @@ async def test_four_quarter_slices_for_an_hour_are_one_gpu_hour(node):
     before = chargeback.by_namespace["default"]
     chargeback.accrue(3600)
     assert chargeback.by_namespace["default"] - before == pytest.approx(3600)
+
+
+async def test_a_queue_is_charged_by_model_and_cost_as_the_operator_charges_it(cluster, node):
+    await node.start_as_if_real("T4", "L4")
+    await node.set_profile(cost=3)
+    await node.status_when(lambda status: status["gpus"][0]["cost"] == 3)
+    await cluster.start_operator()
+    on_t4, on_l4 = ({"vgpu.io/models": each, "vgpu.io/preload": "false"} for each in ("T4", "L4"))
+    await cluster.submit(
+        pod("quarter", memory_percent=25, annotations=on_t4),
+        pod("half", memory=1000, cores=50, annotations=on_l4),
+    )
+    await eventually(lambda: len(metric(node, "vgpu_queue_gpu_seconds_total")) == 2)
+    chargeback = node.inside.reconciler.chargeback
+    chargeback.accrue(0)
+    before = dict(chargeback.by_queue)
+    chargeback.accrue(3600)
+    hours = {key: (total - before[key]) / 3600 for key, total in chargeback.by_queue.items()}
+    assert hours == pytest.approx({("default", "Tesla T4"): 0.75, ("default", "NVIDIA L4"): 1.5})

@@ -87,6 +87,12 @@ CASES = {
         {"guaranteed": "0.7", "weight": 2.5},
         [],
     ),
+    "KAI's node pool": (
+        kai(quota=4, limit=6, overQuotaWeight=1)
+        | {"metadata": {"name": "q", "labels": {"kai.scheduler/node-pool": "H100"}}},
+        {"pools": {"h100": {"guaranteed": "4"}}, "limit": "6", "weight": 1},
+        ["its guarantee is in pool h100"],
+    ),
     "KAI's unset fields are 0": (
         kai(quota=2),
         {"guaranteed": "0", "limit": "0", "weight": 0.001},

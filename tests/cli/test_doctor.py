@@ -29,11 +29,14 @@ async def test_doctor_passes_a_working_cluster_and_fails_one_without_its_operato
     assert (code, list(found)) == (0, ["webhook"])
     assert "no policy vgpu-pods" in found["webhook"]
 
+    queue = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": "q"}}
+    await cluster.create(paths.VGPUQUEUES, queue | {"spec": {"guaranteed": 2}})
     await operator.stop(kill=True)
     code, found = await doctor(cluster)
     assert code == 1
     assert "Slice pods are refused" in found["webhook"]
     assert "No operator leads" in found["leader"]
+    assert "add up to 2 GPUs, and those in service count as 1" in found["guarantees"]
 
 
 async def test_doctor_names_a_leaky_runtime_a_rival_and_a_missing_agent(cluster):

@@ -40,7 +40,7 @@ def every_kind_of_pod(key, value):
 @pytest.mark.parametrize(
     ("key", "value", "cure"),
     [
-        ("kai.scheduler/node-pool", "h100", "nodeSelector"),
+        ("kai.scheduler/node-pools", "h100", "vgpu.io/pool"),
         ("kai.scheduler/segment-topology-preferred-placement", "rack", "gang-topology"),
         ("kai.scheduler/preemption-delay", "5m", "preemptionPolicy: Never"),
         ("kai.scheduler/preemptibility", "semi-preemptible", "non-preemptible"),
@@ -58,7 +58,7 @@ def every_kind_of_pod(key, value):
         (GANG + "groups", '["a/ps", "a/workers"]', "one gang's name"),
         (GANG + "match-policy", "only-waiting", "remove it"),
         (SCHEDULING + "network-topology-selector", "a", "nodeSelector"),
-        (SCHEDULING + "reservation-affinity", '{"name": "r"}', "guarantee"),
+        (SCHEDULING + "reservation-affinity", '{"name": "r"}', "VGPUReservation"),
         (SCHEDULING + "numa-topology-spec", '{"numaTopologyPolicy":"SingleNUMANode"}', "kubelet"),
         (SCHEDULING + "resource-spec", '{"requiredCPUBindPolicy":"FullPCPUs"}', "kubelet"),
     ],
@@ -164,7 +164,7 @@ def test_an_ordinary_pod_gets_no_warning(keys):
 
 
 def test_a_pod_that_stays_with_its_old_stack_is_not_judged():
-    pool = {"kai.scheduler/node-pool": "h100"}
+    pool = {"kai.scheduler/node-pools": "h100"}
     opted_out = marked(kai(gpu_fraction="0.5"), "labels", pool | {"vgpu.io/adopt": "false"})
     for manifest in opted_out, marked(hami(), "labels", pool), marked(hami(gpu=0), "labels", pool):
         assert warnings_for(manifest) == []
@@ -256,14 +256,16 @@ def expanded(text):
 def test_the_docs_list_the_tables_keys(heading, fates):
     section = (REPO / "docs/migration.md").read_text().split(f"### {heading}\n")[1].split("\n#")[0]
     quoted = {text.partition(":")[0] for text in re.findall(r"`(.*?)`", section)}
-    listed = {key for text in quoted - {"nodeSelector"} for key in expanded(text)}
+    listed = {
+        key for text in quoted - {"nodeSelector", "VGPUReservation"} for key in expanded(text)
+    }
     assert listed == keys_with(*fates)
 
 
 async def test_the_api_server_sends_us_the_pods_with_these_keys(cluster, start_webhook):
     await cluster.add_node("n", 20_000)
     await start_webhook()
-    pool = {"kai.scheduler/node-pool": "h100"}
+    pool = {"kai.scheduler/node-pools": "h100"}
     assert "node pool" in await dry_run(cluster, pod("ours", gpu=1, labels=pool))
     request = "nvidia.com/container.main.gpu-memory.request"
     async with namespace_labels(cluster) as label:

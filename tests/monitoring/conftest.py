@@ -15,6 +15,7 @@ from tests.support.chart import REPO
 from tests.support.cluster import Cluster, Program, eventually
 from tests.support.gpu_node import GpuNode
 from vgpu_agent.usage_metrics import UsageCollector
+from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.process import probes
 from vgpu_cli.demo import cluster as demo
@@ -93,3 +94,6 @@ async def make_trouble(cluster, node):
     busy = {"model": "L4", "processes": [{"pid": 1, "memoryMiB": 1200, "compute": 25}]}
     node.simulate(broken, busy, busy)
     await cluster.add_node("agentless", 10_000)
+    pooled = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": "pooled"}}
+    pooled["spec"] = {"pools": {"h100": {"guaranteed": 1, "limit": 2}}}
+    await cluster.create(paths.VGPUQUEUES, pooled)

@@ -18,12 +18,13 @@ CASES = Path(__file__).with_name("rule_cases.yaml")
 [ALERTS] = (
     group["rules"] for group in yaml.safe_load((FILES / "alerts.yaml").read_text())["groups"]
 )
-
-
-@pytest.mark.skipif(
+needs_promtool = pytest.mark.skipif(
     not (shutil.which("promtool") or os.environ.get("CI")),
     reason="needs promtool, which conda-forge's prometheus lacks and Debian's has",
 )
+
+
+@needs_promtool
 def test_the_rules_pass_their_cases():
     subprocess.run(["promtool", "check", "rules", *FILES.glob("*.yaml")], check=True)
     subprocess.run(["promtool", "test", "rules", CASES], check=True)

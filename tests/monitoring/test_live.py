@@ -9,6 +9,7 @@ import time
 import pytest
 
 from tests.monitoring.rendered import FILES
+from tests.monitoring.test_chargeback import QUERY
 from tests.support.builders import MIB
 from tests.support.chart import REPO
 from tests.support.cluster import eventually
@@ -71,14 +72,26 @@ PANELS = {
     "ResourceQuotas": [everywhere(0.25)],
     "Memory used, of the slice": [everywhere(2.4)],
     "Compute used, of the GPU": [everywhere(0.5)],
-    # Used by lab, research and default; guaranteed to lab and research; the limit of students.
-    "Queues": [everywhere(pytest.approx(2 + 2 + 2.6, abs=0.1)), everywhere(3 + 2), everywhere(2)],
+    # Used by lab, research and default; guaranteed to lab, research and pooled; students' limit.
+    "Queues": [
+        everywhere(pytest.approx(2 + 2 + 2.6, abs=0.1)),
+        everywhere(3 + 2 + 1),
+        everywhere(2),
+    ],
     "Waiting, by reason": [everywhere(1)],
     "Longest wait, by reason": [everywhere(Within(0, 900))],
     "Attempts": [everywhere(Within(0, 10))],
     "Latency": [everywhere(Within(0, 60)), everywhere(Within(0, 10))],
     "Evictions": [everywhere(Within(0, 1))],
     "Throttling": [everywhere(0)],
+    "Queues, by pool": [
+        everywhere(pytest.approx(2 + 2 + 2.6, abs=0.1)),
+        everywhere(3 + 2 + 1),
+        everywhere(2),
+    ],
+    "GPU-hours by queue and model": [(Within(0, 3), Within(0, 0.1))],
+    "GPUs charged by queue": [(Within(0, 6), Within(0, 0.21))],
+    "GPUs charged by model": [(Within(0, 6), Within(0, 0.21))],
     "Idlest pods": [(Within(0, 9 * 900), None)],  # The one pod of ml works.
     # The demo's pods have no processes here. The init container of search has ended.
     "Memory that was never used": [(DEMO_BOOKED - 2 * 1024 * MIB, 0)],
@@ -114,7 +127,7 @@ async def test_a_panel_shows_what_is_in_the_cluster(watched, panel):
     for target, sums in zip(panel["targets"], PANELS[panel["title"]], strict=True):
         for (node, namespace), expected in zip([(".*", ".*"), ("n", "ml")], sums, strict=True):
             query = target["expr"].replace("$node", node).replace("$namespace", namespace)
-            query = query.replace("$__rate_interval", "10m")
+            query = re.sub(r"\$__(rate_interval|range)", "10m", query)
             if expected is None:
                 await eventually(functools.partial(has_no_data, watched.prometheus, query))
                 continue
@@ -145,6 +158,16 @@ async def test_the_alerts_are_about_the_troubles_and_name_the_workload(watched):
         "VGPUSliceExceeded n ml greedy",
     }
     await comes_to(watched.prometheus, "ALERTS", subjects, expected)
+
+
+async def test_the_chargeback_query_names_each_queue_and_model(watched):
+    def accounts(series):
+        return {(labels["queue"], labels["model"]) for labels, hours in series if hours}
+
+    a100 = "NVIDIA A100-SXM4-80GB"
+    models = a100, "Tesla T4", "NVIDIA GeForce RTX 4090", "NVIDIA L4"
+    expected = {("research", a100), *(("default", model) for model in models)}
+    await comes_to(watched.prometheus, QUERY, lambda s: expected - accounts(s), set())
 
 
 async def test_a_standby_exports_nothing_of_the_cluster(watched):

@@ -60,7 +60,7 @@ class Calendar:
     def run(self):
         """Plans and reports until nothing changes. Returns the allocations sent to bind."""
         placed = self.plan.run()
-        while self.writes_status and self._report():
+        while self.writes_status and self.report():
             placed |= self.plan.run()
         return placed
 
@@ -91,7 +91,7 @@ class Calendar:
     def gpus(self, name):
         return {node["name"]: set(node["gpus"]) for node in self.status(name).get("nodes", ())}
 
-    def _report(self):
+    def report(self):
         patches = {}
         outbox = SimpleNamespace(
             patch_status=patches.__setitem__, post=self.events.append, warn=self.events.append

@@ -1,6 +1,7 @@
 """The rules of sharing by brute force, for small cases. It shares no code with the planner."""
 
 import dataclasses
+import functools
 import itertools
 import math
 from fractions import Fraction
@@ -22,12 +23,17 @@ class Pod:
     memory: int
     cores: int
     cpu: int
+    pool: str = ""
 
-    @property
+    @functools.cached_property
     def charge(self):
         return self.gpus * math.ceil(
             1000 * max(Fraction(self.memory, GPU_MIB), Fraction(self.cores, 100))
         )
+
+
+def never_borrows(pod):
+    return pod.mark in ("kai", "koordinator")
 
 
 @dataclasses.dataclass
@@ -128,8 +134,8 @@ class World:
         for queue in self.path(requester.queue) if charged else ():
             if self.used(queue, after) > self.queues[queue][2]:
                 return False
-        never_borrows = charged and requester.mark in ("kai", "koordinator")
-        if never_borrows and self.marked(requester.queue, after) > self.queues[requester.queue][1]:
+        is_held = charged and never_borrows(requester)
+        if is_held and self.marked(requester.queue, after) > self.queues[requester.queue][1]:
             return False
         for unit in units:
             pod, gpu_pods = min(unit, key=lambda pod: pod.name), {pod for pod in unit if pod.gpus}
@@ -153,6 +159,10 @@ class World:
                 return False
         return True
 
+    def allows(self, placements, units):
+        """Whether the plan is legal with the request's pods, oldest first, in these places."""
+        return self.is_legal(list(placements), units)
+
     def works_out(self, request, units):
         left = {
             pod: place for pod, place in self.running.items() if not any(pod in u for u in units)
@@ -173,3 +183,6 @@ class World:
         pods = [pod for unit in units for pod in unit]
         last = max((self.tier(request[0], unit) for unit in units), default=())
         return last, sum(pod.charge for pod in pods), len(pods)
+
+    def least_cost(self, request):
+        return min(self.cost(request, units) for units in self.plans(request))

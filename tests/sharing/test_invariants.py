@@ -43,13 +43,7 @@ def check_room(trial):
     }
     assert now.is_sound(now.running)
     assert future.is_sound(future.running | held)
-    for queue, (_, guaranteed, limit, _) in trial.queues.items():
-        used = future.used(queue, [*future.running, *held])
-        assert plan.view.used_by(queue) == used <= limit
-        never_borrow = [
-            pod for pod in [*future.running, *held] if pod.mark in ("kai", "koordinator")
-        ]
-        assert future.used(queue, never_borrow) <= guaranteed
+    trial.check_queues(future, future.running | held)
 
 
 def check_gangs(trial):
@@ -115,14 +109,14 @@ def check_victims(trial, world, hold, *, exact, seed):
         trial.pods[placement.pod.name]: trial.place_of(placement.allocation)
         for placement in hold.placements
     }
+    placements = {pod: placements[pod] for pod in request}
+    assert world.allows(placements, units), seed
     for spared in units:
         fewer = [unit for unit in units if unit != spared]
         left = {pod: place for pod, place in world.running.items() if pod not in evicted - spared}
-        assert not (world.is_legal(request, fewer) and world.is_sound(left | placements)), seed
+        assert not (world.allows(placements, fewer) and world.is_sound(left | placements)), seed
     if exact and len(world.units()) <= 10:
-        assert world.cost(request, units) == min(
-            world.cost(request, p) for p in world.plans(request)
-        ), seed
+        assert world.cost(request, units) == world.least_cost(request), seed
 
 
 def state_of(planner):

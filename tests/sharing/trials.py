@@ -96,6 +96,11 @@ class Trial:
             {self.pods[n]: self.place_of(self.plan.view.allocations[n]) for n in names},
         )
 
+    def check_queues(self, world, placed):
+        for queue, (_, guaranteed, limit, _) in self.queues.items():
+            assert self.plan.view.used_by(queue) == world.used(queue, placed) <= limit
+            assert world.used(queue, filter(oracle.never_borrows, placed)) <= guaranteed
+
     def place_of(self, allocation):
         cards = builders.gpus(allocation.node, *[1] * self.nodes[allocation.node])
         return allocation.node, tuple(

@@ -9,6 +9,8 @@ from vgpu_api.k8s import duration, quantity
 from vgpu_api.k8s.objects import Model
 from vgpu_api.k8s.policies import ForeignObject
 from vgpu_cli.conversion.reading import Conversion
+from vgpu_operator.parsing import keys
+from vgpu_operator.parsing.dialects.key_table import NODE_POOL
 from vgpu_operator.parsing.dialects.options import DialectOptions
 
 _UNBOUNDED = -1
@@ -57,9 +59,14 @@ def convert(source: ForeignObject, options: DialectOptions) -> Conversion:
             queue.skip(f"spec.resources.{name}", "a queue counts only GPUs; use a ResourceQuota")
     usual = ["priority"] if source.spec.get("priority") == _USUAL_PRIORITY else []
     queue.skip_others("spec", source.spec, [*_Spec.__struct_encode_fields__, *usual])
-    queue.skip_keys(
-        source.metadata.labels | source.metadata.annotations, "kai.scheduler/", "runai/"
-    )
+    if pool := keys.node_pool(source.metadata):
+        queue.pool = pool
+        queue.notes.append(
+            f"its guarantee is in pool {pool}: set that pool in a VGPUProfile for the nodes, and "
+            "mind that pods without the label may borrow other GPUs"
+        )
+    given_keys = source.metadata.labels | source.metadata.annotations
+    queue.skip_keys((k for k in given_keys if k not in NODE_POOL), "kai.scheduler/", "runai/")
     return queue
 
 

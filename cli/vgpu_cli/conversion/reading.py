@@ -32,6 +32,7 @@ class Conversion:
     name: str  # Empty where there is to be no VGPUQueue.
     parent: str = ""
     guaranteed: int = 0
+    pool: str = ""  # The one that the guarantee is in.
     limit: int | None = None
     weight: float = 1
     min_runtime_s: int | None = None

@@ -13,7 +13,7 @@ from vgpu_api.k8s.policies import ForeignObject
 from vgpu_cli.check.files import Manifest
 from vgpu_cli.conversion import elastic_quotas, kai, volcano
 from vgpu_cli.conversion.reading import Conversion
-from vgpu_operator.core.model.queue_tree import Queue, QueueTree, gpus
+from vgpu_operator.core.model.queue_tree import Queue, QueueTree, Share, gpus
 from vgpu_operator.parsing.dialects.options import DialectOptions
 
 _CONVERTERS = {
@@ -56,10 +56,7 @@ def convert(manifests: list[Manifest], options: DialectOptions) -> Converted:
         elif manifest.kind in _OTHER_KINDS:
             done.append((where, Conversion("", notes=["it is of a kind that is not converted"])))
     _fit_guarantees(queues)
-    tree = QueueTree(
-        Queue(name=each.name, parent=each.parent, guaranteed=each.guaranteed, limit=each.limit)
-        for each in queues.values()
-    )
+    tree = QueueTree(map(_as_queue, queues.values()))
     for name, problem in tree.problems.items():
         queues[name].notes.append(f"among these queues alone it is invalid: {problem}")
     notes = [f"{where}: {note}" for where, queue in done for note in queue.notes]
@@ -87,7 +84,8 @@ def _fit_guarantees(queues: dict[str, Conversion]) -> None:
     """The other projects let guarantees exceed a limit or a parent's, and a VGPUQueue does not."""
     children: dict[str, list[Conversion]] = {}
     for queue in queues.values():
-        children.setdefault(queue.parent if queue.parent in queues else "", []).append(queue)
+        draws_on_parent = queue.parent in queues and queues[queue.parent].pool == queue.pool
+        children.setdefault(queue.parent if draws_on_parent else "", []).append(queue)
     downwards = list(children.get("", ()))
     for queue in downwards:
         downwards += children.get(queue.name, ())
@@ -113,10 +111,21 @@ def _set_guarantee(queue: Conversion, amount: int, why: str) -> None:
         queue.guaranteed = amount
 
 
+def _as_queue(queue: Conversion) -> Queue:
+    return Queue(
+        name=queue.name,
+        parent=queue.parent,
+        guaranteed=0 if queue.pool else queue.guaranteed,
+        pools={queue.pool: Share(queue.guaranteed)} if queue.pool else {},
+        limit=queue.limit,
+    )
+
+
 def _manifest(queue: Conversion) -> Body:
+    share = {"guaranteed": gpus(queue.guaranteed)}
     spec = {
         "parent": queue.parent or None,
-        "guaranteed": gpus(queue.guaranteed),
+        **({"pools": {queue.pool: share}} if queue.pool else share),
         "limit": None if queue.limit is None else gpus(queue.limit),
         "weight": int(queue.weight) if queue.weight % 1 == 0 else queue.weight,
         "minRuntime": None if queue.min_runtime_s is None else duration.text(queue.min_runtime_s),

@@ -110,6 +110,8 @@ def _judge(
         read = owners if declarations.owner_to_read(pod) else ()
         pending = parse_pods.waiting(pod, read)
         asks = pending.shape.asks
+        if pool := pending.shape.gpu_rules.pool:
+            report.placement[names.POOL] = pool
         _add_standing(report, pending, around)
         report.warnings += () if read or pending.membership.topology else _unread_levels(owners)
         if not report.gang and controllers.may_make_a_group(draft.source):

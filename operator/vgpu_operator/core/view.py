@@ -13,7 +13,7 @@ from vgpu_operator.core.model.gangs import Member, earliest_wave, latest_wave
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import GangTopology, Membership, PendingPod
 from vgpu_operator.core.model.policies import Cap
-from vgpu_operator.core.model.queue_tree import QueueTree
+from vgpu_operator.core.model.queue_tree import Queue, QueueTree
 from vgpu_operator.core.model.reasons import Code, Diagnosis, Reason
 from vgpu_operator.core.model.requests import Plan
 from vgpu_operator.core.model.reservations import Occupancy
@@ -39,6 +39,14 @@ class NodeVerdict(NamedTuple):
     node: NodeInfo
     reason: Reason | None = None
     message: str = ""
+
+
+class PoolUse(NamedTuple):
+    """What a queue uses of one pool, and its share of that."""
+
+    used: int
+    guaranteed: int
+    limit: int | None
 
 
 class Standing(NamedTuple):
@@ -110,6 +118,16 @@ class View:
     def used_by(self, queue: str, pool: str | None = None) -> int:
         return self._cache.queue_usage.used_in(queue, pool)
 
+    def shares_of(self, queue: Queue) -> dict[str, PoolUse]:
+        """By pool, where it has a share or uses any. Empty while no queue names a pool."""
+        shares = {
+            pool: PoolUse(
+                self.used_by(queue.name, pool), queue.guaranteed_in(pool), queue.limit_in(pool)
+            )
+            for pool in (self.queues.pools if self.queues.has_pools else ())
+        }
+        return {pool: use for pool, use in shares.items() if any(use) or pool in queue.pools}
+
     def queue_of(self, pod: PendingPod) -> str:
         usage = self._cache.queue_usage
         return usage.home_of(pod.membership.gang) or usage.queue_of(pod.membership, pod.namespace)
@@ -129,7 +147,7 @@ class View:
             gang_min=usage.declared_by([own]).size,
             priority=own.priority,
             queue_problem=access.diagnose(usage, queue, pod.namespace),
-            group_problem=group.problem if group else "",
+            group_problem=group.problem_for([pod]) if group else "",
             topology=gang_checks.agreed_topology(usage.topologies_of([own])),
         )
 

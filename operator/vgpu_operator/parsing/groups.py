@@ -12,7 +12,7 @@ from vgpu_api.k8s.policies import ForeignObject, PriorityClass
 from vgpu_operator.core.model.gangs import Group
 from vgpu_operator.core.model.pods import PROTECTED_PRIORITY, GangTopology, Roles
 from vgpu_operator.core.model.queue_tree import DEFAULT
-from vgpu_operator.parsing import min_resources, topologies
+from vgpu_operator.parsing import keys, min_resources, topologies
 from vgpu_operator.parsing.conventions import KAI, KUBERNETES, GroupKind
 from vgpu_operator.parsing.dialects import options, verdicts
 from vgpu_operator.parsing.dialects.options import DialectOptions
@@ -81,7 +81,7 @@ def parse(
     except (msgspec.ValidationError, InvalidError) as error:
         return Group(size=1, problem=f"it cannot be read ({error}); correct it")
     try:
-        topology = _topology_of(source, spec)
+        topology, pool = _topology_of(source, spec), keys.node_pool(source.metadata)
     except (msgspec.ValidationError, InvalidError) as error:
         return Group(size=1, problem=str(error))
     named, roles = classes.get(spec.priority_class_name), _roles(spec)
@@ -99,6 +99,7 @@ def parse(
         roles=roles,
         min_resources=needs,
         topology=topology,
+        pool=pool,
         queue="" if spec.queue == DEFAULT else spec.queue,  # The CRD fills that in unasked.
         priority=priority,
         may_evict="Never" not in (spec.preemption_policy, named and named.preemption_policy),

@@ -6,8 +6,11 @@ from collections.abc import Iterator
 
 from vgpu_api import names
 from vgpu_api.errors import InvalidError, UnsupportedError
+from vgpu_api.k8s.objects import Metadata
 from vgpu_api.k8s.pods import Pod
 from vgpu_operator.core.model.pods import ANY_GPU, GpuRules
+from vgpu_operator.parsing.dialects.key_table import NODE_POOL
+from vgpu_operator.parsing.owners import Chain
 
 _LISTS = {names.MODELS: 128, names.NOT_MODELS: 128, names.GPUS: 1024, names.NOT_GPUS: 1024}
 """The annotations that hold lists, with the most entries that each may have."""
@@ -34,16 +37,17 @@ _KNOWN = {
     "resource": names.RESOURCES,
 }
 _LONGEST_ENTRY = 128
-_GPU_RULES = frozenset([*_LISTS, names.POOL])
+_GPU_RULES = frozenset([*_LISTS, names.POOL, *NODE_POOL])
 _POOL = re.compile(r"([a-z0-9]([-a-z0-9_.]{0,61}[a-z0-9])?)?")
 
 
-def gpu_rules(pod: Pod) -> GpuRules:
-    if _GPU_RULES.isdisjoint(pod.metadata.annotations):
+def gpu_rules(pod: Pod, owners: Chain = ()) -> GpuRules:
+    own = pod.metadata
+    if not owners and _GPU_RULES.isdisjoint(own.annotations) and _GPU_RULES.isdisjoint(own.labels):
         return ANY_GPU
     models, not_models, uuids, not_uuids = (_entries(pod, key) for key in _LISTS)
     return GpuRules(
-        pool=pool(pod.metadata.annotations.get(names.POOL, ""), f"annotation {names.POOL}"),
+        pool=_pool_of(pod, owners),
         models=models,
         not_models=not_models,
         uuids=frozenset(uuids),
@@ -51,7 +55,25 @@ def gpu_rules(pod: Pod) -> GpuRules:
     )
 
 
-def pool(value: str, source: str) -> str:
+def node_pool(source: Metadata) -> str:
+    """The node pool that KAI's label names, which is our pool of that name."""
+    given = source.annotations | source.labels
+    return next((_pool(given[key], key) for key in NODE_POOL if given.get(key)), "")
+
+
+def _pool_of(pod: Pod, owners: Chain) -> str:
+    """KAI prefers the top owner's label to the pod's."""
+    ours = _pool(pod.metadata.annotations.get(names.POOL, ""), f"annotation {names.POOL}")
+    sources = (*(each.metadata for each in reversed(owners)), pod.metadata)
+    theirs = next(filter(None, map(node_pool, sources)), "")
+    if ours and theirs and ours != theirs:
+        raise InvalidError(
+            f"annotation {names.POOL} is {ours}, and its label {NODE_POOL[0]} {theirs}; keep one"
+        )
+    return ours or theirs
+
+
+def _pool(value: str, source: str) -> str:
     """Pools are named in lower case, so a pod may write one in any."""
     if not _POOL.fullmatch(name := value.strip().casefold()):
         raise InvalidError(f"{source} is {value[:70]!r}; write the name of one pool")

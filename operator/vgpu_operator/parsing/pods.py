@@ -40,7 +40,7 @@ def waiting(pod: pods.Pod, owners: Chain = ()) -> PendingPod:
         _shape_without_gpus(pod, _foreign_resources(pod, has_slices=bool(wanted))),
         asks=wanted,
         phases=spec.phases({ask.container for ask in wanted}),
-        gpu_rules=keys.gpu_rules(pod),
+        gpu_rules=keys.gpu_rules(pod, owners),
         spreads_gpus=keys.choice(pod, names.PLACEMENT, "pack", "spread") == "spread",
         needs_memory_cap=keys.choice(pod, names.ISOLATION, "hard", "soft") == "hard",
         preload=keys.preload(pod),

@@ -18,6 +18,7 @@ from vgpu_operator.watch.event_handlers import EventHandlers
 T = TypeVar("T")
 
 _MOST_NAMESPACES = 500
+_NO_POOL = "_none"  # Prometheus drops a label that is empty.
 _QUANTUM_S = 0.01
 _QUOTA_UNITS = {
     Measure.GPUS: ("gpus", 1),
@@ -41,7 +42,7 @@ class StateMetrics:
         tables = [
             *await self._waiting(),
             self._reserved(),
-            self._by_queue(),
+            *self._by_queue(),
             *self._by_reservation(),
             await self._by_quota(),
             await self._by_node(node_infos),
@@ -86,17 +87,25 @@ class StateMetrics:
         table.add([], len(self._view.nominations), self._view.fence_count)
         return table
 
-    def _by_queue(self) -> GaugeTable:
+    def _by_queue(self) -> tuple[GaugeTable, GaugeTable]:
         table = GaugeTable(
             ["queue"],
             queue_used_gpus="What it and the queues below it use.",
-            queue_guaranteed_gpus="Its guarantee.",
+            queue_guaranteed_gpus="Its guarantees, in all pools.",
             queue_limit_gpus="Its limit, where it has one.",
         )
+        by_pool = GaugeTable(
+            ["queue", "pool"],
+            queue_pool_used_gpus="What it and the queues below it use of one pool.",
+            queue_pool_guaranteed_gpus="Its guarantee there.",
+            queue_pool_limit_gpus="Its limit there, where it has one.",
+        )
         for name, queue in self._view.queues.declared.items():
-            limit = None if queue.limit is None else queue.limit / 1000
-            table.add([name], self._view.used_by(name) / 1000, queue.guaranteed / 1000, limit)
-        return table
+            totals = self._view.used_by(name), queue.guaranteed_in_all, queue.limit
+            table.add([name], *map(_in_gpus, totals))
+            for pool, share in self._view.shares_of(queue).items():
+                by_pool.add([name, pool or _NO_POOL], *map(_in_gpus, share))
+        return table, by_pool
 
     def _by_reservation(self) -> tuple[GaugeTable, GaugeTable]:
         by_state = GaugeTable(["state"], reservations="Reservations, by state.")
@@ -174,6 +183,10 @@ class StateMetrics:
         for namespace in mib:
             table.add([namespace], mib[namespace] * MIB, percent[namespace])
         return table
+
+
+def _in_gpus(thousandths: int | None) -> float | None:
+    return None if thousandths is None else thousandths / 1000
 
 
 def _age_s(timestamp: str) -> int:

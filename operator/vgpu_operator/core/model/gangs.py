@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import msgspec
 
-from vgpu_operator.core.model.pods import GangTopology, Membership, MinResources, Roles
+from vgpu_operator.core.model.pods import GangTopology, Membership, MinResources, PendingPod, Roles
 
 MAX_GANG = 2500
 
@@ -78,9 +78,16 @@ class Group(msgspec.Struct, frozen=True, kw_only=True):
     roles: Roles = ()
     min_resources: MinResources | None = None
     topology: GangTopology | None = None
+    pool: str = ""
     queue: str = ""
     priority: int | None = None
     may_evict: bool = True
     non_preemptible: bool | None = None  # In KAI's sense. None where it does not say.
     has_no_surplus: bool = False  # Its pods may only be evicted all together.
     problem: str = ""  # What it requires that we cannot give, with the cure.
+
+    def problem_for(self, pods: Iterable[PendingPod]) -> str:
+        """Its pool is no part of a pod's shape, so the pods must name that themselves."""
+        if self.pool and any(p.shape.asks and p.shape.gpu_rules.pool != self.pool for p in pods):
+            return f"it is for the node pool {self.pool}; give its pods the same label"
+        return self.problem

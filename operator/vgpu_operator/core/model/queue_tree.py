@@ -37,6 +37,9 @@ class Queue(msgspec.Struct, frozen=True, kw_only=True):
     def guaranteed_in(self, pool: str) -> int:
         return self.pools.get(pool, _NO_SHARE).guaranteed if pool else self.guaranteed
 
+    def limit_in(self, pool: str) -> int | None:
+        return self.pools.get(pool, _NO_SHARE).limit
+
     @property
     def guaranteed_in_all(self) -> int:
         return self.guaranteed + sum(share.guaranteed for share in self.pools.values())

@@ -14,8 +14,8 @@ def diagnose(
     usage: QueueUsage, minimum: Minimum, waiting: Sequence[PendingPod], placed: Sequence[Allocation]
 ) -> Diagnosis | None:
     key, size = waiting[0].membership.group, minimum.size
-    if (group := usage.groups.get(key)) and group.problem:
-        return Diagnosis(Code.INVALID, f"Cannot be placed as written: {key}: {group.problem}.")
+    if (group := usage.groups.get(key)) and (problem := group.problem_for(waiting)):
+        return Diagnosis(Code.INVALID, f"Cannot be placed as written: {key}: {problem}.")
     if not size:
         cure = f"create {key}" if key else f"set the annotation {names.GANG_MIN}"
         return Diagnosis(Code.GROUP_MISSING, f"Waiting to learn the size of its gang: {cure}.")

@@ -43,6 +43,8 @@ _MATCH_POLICY = (f"{_GANG}match-policy", "pod-group.scheduling.sigs.k8s.io/match
 _CONTAINER = "nvidia.com/container.*."
 _NO_PRIORITY = "slices on one GPU are throttled alike"
 
+NODE_POOL = (f"{_KAI}node-pool", "runai/node-pool")
+
 THEIR_PREFIXES = (
     r"([^/]*\.)?(hami\.io|volcano\.sh|koordinator\.sh|kai\.scheduler|run\.ai)/"
     r"|(nvidia\.com|runai|pod-group\.scheduling\.sigs\.k8s\.io)/|gpu[-_]?fraction|gpu-memory\."
@@ -223,11 +225,12 @@ _PRIORITIES_AND_EVICTION = (
 )
 
 _PLACES = (
+    Row(Fate.HONOURED, NODE_POOL),
     Row(
         Fate.REFUSED,
-        (f"{_KAI}node-pool", "runai/node-pool"),
-        "a node pool",
-        "write it as a nodeSelector instead",
+        (f"{_KAI}node-pools",),
+        "a choice among node pools",
+        "name one in the annotation vgpu.io/pool, or remove it to use any",
     ),
     Row(
         Fate.HONOURED,
