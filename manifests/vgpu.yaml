@@ -202,6 +202,16 @@ rules:
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
 
 ---
+# Source: vgpu/templates/viewer.yaml
+# For tenants, so it reads only what names no pod. A VGPUNode does name pods and containers.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: vgpu-viewer
+rules:
+  - {apiGroups: [vgpu.io], resources: [vgpuqueues, vgpureservations], verbs: [get, list, watch]}
+
+---
 # Source: vgpu/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

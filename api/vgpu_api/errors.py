@@ -1,5 +1,7 @@
 """Errors that are written for people."""
 
+import traceback
+
 
 class InvalidError(ValueError):
     """Something that a user wrote cannot be used. The message names the cause and the cure."""
@@ -11,3 +13,9 @@ class UnsupportedError(InvalidError):
 
 class SetupError(Exception):
     """A program cannot start. The message names the cause and the cure."""
+
+
+def located(bug: Exception) -> str:
+    """Says what was raised and where, without its words, which may name any tenant's pod."""
+    *_, (frame, line) = traceback.walk_tb(bug.__traceback__)
+    return f"{type(bug).__name__} in {frame.f_code.co_qualname}, line {line}"

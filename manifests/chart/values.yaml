@@ -40,6 +40,10 @@ dialects:
   # them: it adds no node for a pod with resources that our nodes lack. See docs/autoscalers.md.
   removeForeignResources: false
 
+# Who gets the ClusterRole vgpu-viewer, which reads queues and reservations. Those name no pods.
+# As in a binding's subjects: [{kind: Group, name: ml-teams}]
+viewers: []
+
 operator:
   replicas: 2
   # The control plane of a private GKE cluster reaches only ports 443 and 10250.

@@ -17,6 +17,7 @@ from vgpu_operator.actions.quota_ordering import QuotaOrdering
 from vgpu_operator.status import gang_progress, queue_status, reservation_status
 from vgpu_operator.status.pod_group_status import PodGroupStatus
 from vgpu_operator.status.pod_status import PodStatus
+from vgpu_operator.status.reminders import Reminders
 from vgpu_operator.status.state_metrics import StateMetrics
 from vgpu_operator.status.vgpunode_status import VGPUNodeUsage
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -121,6 +122,7 @@ class Leader:
             self._report_queues_and_groups(dispatcher.stepped),
             self._report_evictor.run(),
             self._outbox.run(),
+            Reminders(handlers.pending, self._pod_status.diagnoses, self._outbox).run(),
             QuotaOrdering(writer, handlers, self._outbox.post).run(),
             FinalizerRepair(writer, handlers.planner.view.is_victim).run(),
         )

@@ -5,7 +5,7 @@ import contextlib
 import json
 import urllib.parse
 from collections.abc import AsyncGenerator, AsyncIterator
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import aiohttp
 import msgspec
@@ -73,7 +73,7 @@ class Kube:
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def connect(cls, target: Target | None = None) -> AsyncIterator["Kube"]:
+    async def connect(cls, target: Target | None = None) -> AsyncIterator[Self]:
         target = target or Target()
         kube = cls(target, await target.load())
         try:

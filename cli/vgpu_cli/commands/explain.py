@@ -7,7 +7,11 @@ from vgpu_cli import flags, running, slim_client
 
 
 def explain(
-    pod: Annotated[str | None, typer.Argument(help="A pod in the cluster, or gang/NAME.")] = None,
+    pod: Annotated[
+        str | None,
+        typer.Argument(help="A pod, gang/NAME, or what makes pods, as in deploy/NAME or job/NAME."),
+    ] = None,
+    name: Annotated[str | None, typer.Argument(help="The name, if it follows a kind.")] = None,
     file: Annotated[
         typer.FileBinaryRead | None,
         typer.Option(
@@ -36,21 +40,32 @@ def explain(
     from vgpu_api.client.kubeconfig import Target
     from vgpu_cli.check import files
     from vgpu_cli.check.drafts import in_all
-    from vgpu_cli.views import drafts, printing, snapshot, verdicts
+    from vgpu_cli.views import drafts, explaining, printing, snapshot, verdicts
+    from vgpu_cli.views.reader import Reader
 
     async def command() -> None:
-        target = Target(kubeconfig, context)
         written, _ = in_all(files.read(file) if file else [])
         if file and not written:
             raise InvalidError(f"{file.name} holds no Pod or pod template")
-        cluster = await snapshot.take(
-            target, namespace, flags.split(scheduler_alias), flags.dialects_in(dialects)
-        )
-        if pod:
-            found = await snapshot.read_pods(target, cluster, pod, everywhere=all_namespaces)
-            reports = [verdicts.of_pod(cluster.handlers, each) for each in found]
-        else:
-            reports = drafts.explain(cluster, written)
+        async with Reader.connect(Target(kubeconfig, context)) as kube:
+            home, subject = namespace or kube.namespace, None
+            if pod:
+                subject = await explaining.subject_of(kube, f"{pod}/{name}" if name else pod, home)
+                home = subject.namespace
+            if subject and subject.workload and all_namespaces:
+                raise InvalidError("-A finds only pods and gangs; choose a namespace with -n")
+            cluster = await snapshot.take_what_is_allowed(
+                kube, home, flags.split(scheduler_alias), flags.dialects_in(dialects)
+            )
+            if all_namespaces or by_label:
+                cluster.require_whole("-A" if all_namespaces else "--by-label", "leave it out")
+            if subject:
+                reports = await explaining.explain(
+                    kube, cluster, subject, everywhere=all_namespaces
+                )
+            else:
+                cluster.require_whole("-f", "run vgpu check, or submit it and explain its pod")
+                reports = drafts.explain(cluster, written)
         if by_label:
             for report in reports:
                 verdicts.count_by(report, cluster.handlers, by_label)

@@ -17,17 +17,27 @@ def status(
     kubeconfig: flags.Kubeconfig = None,
     context: flags.Context = None,
 ) -> None:
-    """Show each GPU's memory, compute, health and pods, and the tree of queues."""
+    """Show each GPU's memory, compute, health and pods, and the tree of queues.
+
+    With rights in one namespace only, show its pods and their queues.
+    """
     slim_client.load()
 
     from vgpu_api.client.kubeconfig import Target
-    from vgpu_cli.views import gpus, printing, snapshot
+    from vgpu_cli.views import gpus, printing, snapshot, tenant
+    from vgpu_cli.views.reader import Reader
 
     async def command() -> None:
-        cluster = await snapshot.take(
-            Target(kubeconfig, context), aliases=flags.split(scheduler_alias)
-        )
-        report = gpus.report(cluster.handlers, nodes or [], None if all_namespaces else namespace)
-        printing.show(report, output, gpus.draw)
+        async with Reader.connect(Target(kubeconfig, context)) as kube:
+            cluster = await snapshot.take_what_is_allowed(
+                kube, namespace or kube.namespace, flags.split(scheduler_alias)
+            )
+        if nodes or all_namespaces:
+            cluster.require_whole("naming a node" if nodes else "-A", "leave it out")
+        if cluster.is_whole:
+            only = None if all_namespaces else namespace
+            printing.show(gpus.report(cluster.handlers, nodes or [], only), output, gpus.draw)
+        else:
+            printing.show(tenant.status(cluster), output, tenant.draw)
 
     running.run(command())

@@ -33,6 +33,12 @@ def explain(cluster: Snapshot, written: list[Draft]) -> list[Explanation]:
     ]
 
 
+def refused(cluster: Snapshot, written: list[Draft]) -> list[Explanation]:
+    """Explains only those that the webhook would refuse, which takes no view of the cluster."""
+    drafts = (_admitted(cluster, each, number) for number, each in enumerate(written))
+    return [draft for draft in drafts if isinstance(draft, Explanation)]
+
+
 def _admitted(
     cluster: Snapshot, draft: Draft, number: int
 ) -> tuple[pods.Pod, list[str]] | Explanation:
@@ -44,7 +50,7 @@ def _admitted(
         warnings = manifests.admit(body, cluster.handlers.dialects, cluster.handlers.schedulers)
         if names.ASKED in body["metadata"].get("annotations", ()):
             warnings.append("it was translated, as it would be only in a namespace that is adopted")
-        if named := body["spec"].get("priorityClassName"):
+        if cluster.is_whole and (named := body["spec"].get("priorityClassName")):
             body["spec"] |= cluster.priority_of(named)
     except InvalidError as error:
         key = "{namespace}/{name}".format_map(body["metadata"])

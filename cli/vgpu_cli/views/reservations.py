@@ -1,12 +1,13 @@
 """The reservations, by their start."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from vgpu_api import text
 from vgpu_api.k8s import timestamp
+from vgpu_api.vgpureservations import ReservationStatus
 from vgpu_cli.views import printing
 from vgpu_cli.views.printing import Report
-from vgpu_operator.core.model.reservations import Phase
+from vgpu_operator.core.model.reservations import Phase, Reservation
 from vgpu_operator.core.view import View
 from vgpu_operator.status import reservation_status
 
@@ -28,26 +29,29 @@ class ReservationReport(Report, kw_only=True):
 
 
 def report(view: View) -> list[ReservationReport]:
-    reports = []
-    for each in sorted(view.reservations(), key=lambda each: each.booking.reservation.start):
-        reservation, status = each.booking.reservation, reservation_status.summary(each)
-        if each.phase is not Phase.ENDED:
-            reports.append(
-                ReservationReport(
-                    name=reservation.name,
-                    queue=reservation.queue,
-                    state=str(each.phase),
-                    gpus=status.gpus,
-                    used=status.used,
-                    lent=status.lent,
-                    start=timestamp.text(reservation.start) if reservation.start else "",
-                    end=timestamp.text(reservation.end) if reservation.end else "",
-                    nodes=[node.name for node in status.nodes],
-                    reason=str(status.reason),
-                    message=status.message,
-                )
-            )
-    return reports
+    return of_statuses(
+        (each.booking.reservation, reservation_status.summary(each)) for each in view.reservations()
+    )
+
+
+def of_statuses(pairs: Iterable[tuple[Reservation, ReservationStatus]]) -> list[ReservationReport]:
+    return [
+        ReservationReport(
+            name=reservation.name,
+            queue=reservation.queue,
+            state=str(status.state),
+            gpus=status.gpus,
+            used=status.used,
+            lent=status.lent,
+            start=timestamp.text(reservation.start) if reservation.start else "",
+            end=timestamp.text(reservation.end) if reservation.end else "",
+            nodes=[node.name for node in status.nodes],
+            reason=str(status.reason),
+            message=status.message,
+        )
+        for reservation, status in sorted(pairs, key=lambda pair: pair[0].start)
+        if status.state != Phase.ENDED
+    ]
 
 
 def draw(reservations: list[ReservationReport]) -> Iterator[str]:

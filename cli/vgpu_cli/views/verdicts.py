@@ -6,10 +6,13 @@ from vgpu_api import names, slices, text
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s import pods
 from vgpu_api.slices import Slices
-from vgpu_cli.views import gpus, printing
+from vgpu_cli.views import gpus, printing, queue_use
 from vgpu_cli.views.gpus import Holder
 from vgpu_cli.views.printing import Report
+from vgpu_cli.views.queue_use import QueueUse
+from vgpu_cli.views.workloads import WorkloadReport
 from vgpu_operator.core.model.node_info import NodeInfo
+from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Eviction
 from vgpu_operator.core.model.requests import Plan
 from vgpu_operator.core.view import NodeVerdict
@@ -40,12 +43,31 @@ class Explanation(Report, kw_only=True):
     slices: Slices = {}
     eviction: str = ""
     victims: list[str] = []
+    evicted_for: str = ""
+    withheld: str = ""  # What the message leaves out, since it is in another namespace.
+    ahead: int | None = None  # How many requests go first.
+    queue: str = ""
+    use: QueueUse | None = None
+    workload: WorkloadReport | None = None
     by_label: dict[str, dict[str, int]] = {}
     warnings: list[str] = []
     nodes: list[NodeReport] = []
 
 
 def of_pod(handlers: EventHandlers, pod: pods.Pod) -> Explanation:
+    if report := without_planning(handlers, pod):
+        return report
+    view, uid = handlers.planner.view, pod.metadata.uid
+    handlers.planner.pod_pending(waiting := _as_pending(handlers, pod))
+    report = _outcome(pod.key, uid, view.foresee(waiting))
+    if view.is_queued(uid):
+        report.nodes = list(map(_node_report, view.verdicts(waiting)))
+    return report
+
+
+def without_planning(handlers: EventHandlers, pod: pods.Pod) -> Explanation | None:
+    """Returns None for a pod that waits for the planner."""
+
     def answer(result: str, message: str) -> Explanation:
         return Explanation(pod=pod.key, result=result, message=message)
 
@@ -69,21 +91,24 @@ def of_pod(handlers: EventHandlers, pod: pods.Pod) -> Explanation:
     if pod.spec.scheduling_gates:
         return answer("Gated", "It waits for its spec.schedulingGates to be removed.")
     try:
-        owners = handlers.owners.of_pending(pod, handlers.pending_pod)
-        waiting = parse_pods.waiting(pod, owners or ())
+        _as_pending(handlers, pod)
     except InvalidError as error:
         return answer(Code.INVALID, f"Cannot be placed as written: {error}")
-    handlers.planner.pod_pending(waiting)
-    report = _outcome(pod.key, uid, view.foresee(waiting))
-    if view.is_queued(uid):
-        report.nodes = list(map(_node_report, view.verdicts(waiting)))
-    return report
+    return None
+
+
+def _as_pending(handlers: EventHandlers, pod: pods.Pod) -> PendingPod:
+    return parse_pods.waiting(pod, handlers.owners.of_pending(pod, handlers.pending_pod) or ())
 
 
 def _outcome(key: str, uid: str, outcome: Plan | Diagnosis) -> Explanation:
     if isinstance(outcome, Diagnosis):
         return Explanation(
-            pod=key, result=outcome.code, message=outcome.text, eviction=outcome.eviction or ""
+            pod=key,
+            result=outcome.code,
+            message=outcome.text,
+            eviction=outcome.eviction or "",
+            withheld=outcome.withheld,
         )
     own = next(placement.allocation for placement in outcome.placements if placement.pod.uid == uid)
     victims = [victim.allocation.key for victim in outcome.victims]
@@ -134,9 +159,23 @@ def _place(node: str, held: Slices) -> str:
 
 
 def draw(report: Explanation) -> Iterator[str]:
-    yield text.printable(f"{report.pod}: {report.message}")
+    if report.workload:
+        yield from report.workload.lines()
+    yield text.printable(f"{report.pod}: {report.message}" if report.pod else report.message)
     yield from (text.printable(f"Warning: {warning}") for warning in report.warnings)
     yield from (f"Evicts {victim}" for victim in report.victims)
+    if report.evicted_for:
+        yield f"It is being evicted for {report.evicted_for}."
+    if report.withheld:
+        yield f"In other namespaces: {report.withheld}"
+    if report.ahead is not None:
+        yield f"Requests that go first: {report.ahead}"
+    if report.use and (lines := list(queue_use.draw(report.use))):
+        yield from ("", *lines)
+    yield from _draw_nodes(report)
+
+
+def _draw_nodes(report: Explanation) -> Iterator[str]:
     if report.by_label:
         yield ""
         counts = sorted(report.by_label.items())
@@ -167,7 +206,4 @@ def draw(report: Explanation) -> Iterator[str]:
 
 
 def _some(holders: list[Holder]) -> str:
-    more = len(holders) - _HOLDERS_PER_NODE
-    return ", ".join(map(str, holders[:_HOLDERS_PER_NODE])) + (
-        f" and {more} more" if more > 0 else ""
-    )
+    return text.some(list(map(str, holders)), _HOLDERS_PER_NODE)

@@ -82,9 +82,11 @@ class Allocator:
         grants = self._checkpoint.with_slots(ids)
         theirs = [grant for grant in grants if grant.pod in owners or not owners]
         if grants and not theirs:
-            raise RefusedError(
-                f"the slice of {grants[-1].pod} went to {min(owners)}; recreate that pod"
-            )
+            meant, owner = grants[-1].pod, min(owners)
+            if meant.partition("/")[0] != owner.partition("/")[0]:  # The owner's author reads this.
+                log.warning("the slice of %s went to %s", meant, owner)
+                meant = "another namespace's pod"
+            raise RefusedError(f"the slice of {meant} went to {owner}; recreate that pod")
         try:
             self._preparer.before_start(theirs)
         except InvalidError as error:

@@ -8,6 +8,7 @@ the one listed pod that has such a container.
 import asyncio
 import collections
 import contextlib
+import logging
 import time
 from collections.abc import Collection
 from typing import NamedTuple
@@ -15,10 +16,12 @@ from typing import NamedTuple
 from vgpu_agent.deviceplugin.pod_resources import ListedPod, PodResources
 from vgpu_agent.node.view import NodeView
 from vgpu_agent.slices.checkpoint import Checkpoint
-from vgpu_api import names
+from vgpu_api import names, text
 from vgpu_api.k8s import quantity
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.process import tasks
+
+log = logging.getLogger(__name__)
 
 # The whole node's admission waits with us, so we wait only where that can change the answer.
 _WAIT_FOR_ANY_S = 1
@@ -140,5 +143,7 @@ def _counts_of(pod: Pod, after: Collection[str] = ()) -> dict[str, int]:
 def _describe(candidates: list[Candidate]) -> str:
     if not candidates:
         return "no pod on this node is waiting for a slice; it may have been deleted"
-    pods = " or ".join(each.pod.key for each in candidates[:5])
-    return f"cannot tell whether this call is for {pods}, and will not guess; recreate the pod"
+    # The kubelet puts the message on one of them, and the others may be another tenant's.
+    log.warning("a call may be for any of %s", text.some([each.pod.key for each in candidates]))
+    pods = text.count(len(candidates), "pod")
+    return f"cannot tell which of {pods} this call is for, and will not guess; recreate the pod"

@@ -135,7 +135,8 @@ class DriverLimits:
         """Returns what went wrong, if anything. The next change or poll tries again."""
         if not grant.whole or container_id in self._limited or self._refusals:
             if container_id not in paths:
-                return f"the cgroup of pod {grant.pod} cannot be found"
+                # By UID, since the pods that wait for this node are told.
+                return f"the cgroup of pod {grant.uid} cannot be found"
             for held in grant.slices:
                 try:
                     await threads.start(functools.partial(self._set, paths[container_id], held))

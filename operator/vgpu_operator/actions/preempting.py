@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from vgpu_api import names, text
+from vgpu_api import names
 from vgpu_api.client import paths
 from vgpu_api.client.events import Event, Subject
 from vgpu_api.client.failures import Failure, KubeError
@@ -29,6 +29,8 @@ from vgpu_operator.writing.writer import Writer
 log = logging.getLogger(__name__)
 
 Wanted = Callable[[], bool]
+Headline = Callable[[str | None], str]
+"""How a victim's message begins, for a reader in this namespace. None is for the log."""
 
 _BACKOFF_S = 10
 _REPORTS_AT_ONCE = 50
@@ -89,9 +91,9 @@ class _Execution:
         def is_open() -> bool:
             return decision.id in self._view.nominations
 
-        for count, (pod, allocation) in enumerate(decision.placements, 1):
+        for count, (pod, diagnosis) in enumerate(decision.diagnoses(), 1):
             if is_open():
-                self._pod_status.waiting(pod.uid, decision.diagnosis_on(allocation.node))
+                self._pod_status.waiting(pod.uid, diagnosis)
             if not count % _REPORTS_AT_ONCE:
                 await asyncio.sleep(0)
         victims = [victim.allocation for victim in decision.victims]
@@ -106,9 +108,11 @@ class _Execution:
         self._planner.nomination_recorded(decision.id)
         await barring.until_barred(self._view, {a.node for _, a in decision.placements})
         await self._mark(decision.id, victims, is_open)
-        first, others = decision.placements[0].allocation.key, len(decision.placements) - 1
-        requester = f"{first} and {text.count(others, 'other pod')}" if others else first
-        await self._evict_all(decision.victims, f"Evicted for {requester}", is_open)
+        await self._evict_all(
+            decision.victims,
+            lambda reader: f"Evicted for {decision.requester_for(reader)}",
+            is_open,
+        )
 
     async def disband(self, decision: Disband) -> None:
         def is_wanted() -> bool:
@@ -120,7 +124,7 @@ class _Execution:
             return
         if decision.reservation:  # A gang that was cut short has its marks already.
             await self._mark(decision.reservation, victims, is_wanted)
-        await self._evict_all(decision.victims, "Evicted", is_wanted)
+        await self._evict_all(decision.victims, lambda reader: "Evicted", is_wanted)
 
     async def _mark(self, plan: str, victims: Iterable[Allocation], wanted: Wanted) -> None:
         marks = self._view.marks_for(plan, victims)
@@ -161,7 +165,9 @@ class _Execution:
             return False
         return reply is not None
 
-    async def _evict_all(self, victims: Sequence[Victim], headline: str, wanted: Wanted) -> None:
+    async def _evict_all(
+        self, victims: Sequence[Victim], headline: Headline, wanted: Wanted
+    ) -> None:
         prepare = functools.partial(evicting.prepare, self._kube, permit=self._lease)
         members = (_subject_of(v.allocation) for v in victims if v.allocation.membership.gang)
         await asyncio.gather(
@@ -170,7 +176,9 @@ class _Execution:
         begun: set[str] = set()
         await asyncio.gather(*(self._evict(victim, headline, wanted, begun) for victim in victims))
 
-    async def _evict(self, victim: Victim, headline: str, wanted: Wanted, begun: set[str]) -> None:
+    async def _evict(
+        self, victim: Victim, headline: Headline, wanted: Wanted, begun: set[str]
+    ) -> None:
         """`begun` has the gangs that may have lost a pod. Those are finished off in any case."""
         pod, gang = victim.allocation, victim.allocation.membership.gang
 
@@ -190,9 +198,10 @@ class _Execution:
         begun.add(gang)
         if evicted:
             metrics.EVICTIONS.labels(victim.rule).inc()
-            message = f"{headline}, by {victim.rule}: {victim.why}."
+            why = f"by {victim.rule}: {victim.why}."
             fields = {"decision": "evicted", "pod": pod.key, "reason": victim.rule}
-            log.info("%s: %s", pod.key, message, extra=fields)
+            log.info("%s: %s, %s", pod.key, headline(None), why, extra=fields)
+            message = f"{headline(pod.namespace)}, {why}"
             self._pod_status.post(Event(_subject_of(pod), "Preempted", message))
 
 

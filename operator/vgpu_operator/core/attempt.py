@@ -18,7 +18,7 @@ from vgpu_operator.core.placement import diagnosing, domains, min_resources, ove
 from vgpu_operator.core.placement.filters import resource_quota
 from vgpu_operator.core.placement.packing.policy import Policy
 from vgpu_operator.core.placement.placer import in_order
-from vgpu_operator.core.preemption.disruptions import Disruptions
+from vgpu_operator.core.preemption.disruptions import Blocker, Disruptions
 from vgpu_operator.core.preemption.domain_victims import DomainSearch
 from vgpu_operator.core.preemption.entitlement import Entitlement
 from vgpu_operator.core.preemption.victims import VictimSearch
@@ -105,7 +105,9 @@ class Attempt:
                 if fence := self._fence_in_the_way():
                     diagnosis = diagnosis._replace(code=Code.FENCED, message=self._kept_by(fence))
         if not isinstance(outcome := self._with_victims, Plan):
-            diagnosis = diagnosis._replace(eviction=outcome[0], obstacle=outcome[1])
+            eviction, blocker = outcome
+            obstacle, withheld = blocker.told_to(request.namespace) if blocker else ("", "")
+            diagnosis = diagnosis._replace(eviction=eviction, obstacle=obstacle, withheld=withheld)
         return self._with_shelters(self._with_min_runtime(diagnosis))
 
     @property
@@ -136,19 +138,19 @@ class Attempt:
         return None
 
     @functools.cached_property
-    def _with_victims(self) -> Plan | tuple[Eviction, str]:
+    def _with_victims(self) -> Plan | tuple[Eviction, Blocker | None]:
         """A plan, or else why nobody is evicted and what stands in the way."""
         entitlement, cache, request = self._entitlement, self._cache, self._request
         if not request.requester.may_evict:
-            return Eviction.POLICY_NEVER, ""
+            return Eviction.POLICY_NEVER, None
         if not request.requester.repair and over_limit.is_held_to_guarantee(
             cache.queue_usage, request.requester, self._prospects
         ):
-            return Eviction.OVER_GUARANTEE, ""
+            return Eviction.OVER_GUARANTEE, None
         if not entitlement.may_have_victims:
-            return self._why_nobody(), ""
+            return self._why_nobody(), None
         if diagnosing.lasting_obstacle(cache, request._replace(pods=in_order(request.pods)[:1])):
-            return Eviction.NO_LEGAL_VICTIMS, ""
+            return Eviction.NO_LEGAL_VICTIMS, None
         disruptions = Disruptions(cache.pdbs.values(), cache.evicting.values(), cache.unevictable)
         search = self._victim_search(disruptions)
         if choice := search.best():
@@ -159,10 +161,10 @@ class Attempt:
             }
             return Plan(request, choice.placements, victims=list(victims.values()))
         if search.gave_up:
-            return Eviction.SEARCH_BUDGET, ""
+            return Eviction.SEARCH_BUDGET, None
         if disruptions.blocking and self._victim_search(Disruptions()).best():
             return Eviction.BLOCKED_BY_PDB, min(disruptions.blocking)
-        return Eviction.WOULD_NOT_HELP if search.has_candidates() else self._why_nobody(), ""
+        return Eviction.WOULD_NOT_HELP if search.has_candidates() else self._why_nobody(), None
 
     def _victim_search(self, disruptions: Disruptions) -> VictimSearch | DomainSearch:
         given = self._request, self._policy, self._entitlement, disruptions

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from vgpu_api.errors import located
 from vgpu_operator.core.background import Background, Result, Task
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.decisions import Decisions, Unschedulable
@@ -164,7 +165,7 @@ class _Try(Task[_Outcome]):
             diagnosis = attempt.diagnose() if self.diagnoses else None
             return _Outcome(None, diagnosis, attempt.is_over_limit)
         except Exception as error:  # One odd pod must not stop the others.
-            message = f"The planner failed on this pod: {error!r}. Please report it."
+            message = f"The planner failed on this pod: {located(error)}. Please report it."
             return _Outcome(diagnosis=Diagnosis(Code.INVALID, message), error=error)
 
     def has_head_start(self) -> bool:

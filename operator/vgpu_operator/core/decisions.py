@@ -1,16 +1,15 @@
 """What the planner hands back. Each decision is a frozen value."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from vgpu_api import text
 from vgpu_api.holds import HoldRecord
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction
 from vgpu_operator.core.model.requests import Placement, Requester, Victim
-
-_VICTIMS_NAMED = 5
 
 
 class Bind(NamedTuple):
@@ -43,13 +42,29 @@ class Nominate(NamedTuple):
             for at, (_, allocation) in enumerate(self.placements)
         ]
 
-    def diagnosis_on(self, node: str) -> Diagnosis:
-        message = f"Waiting for pods to leave: room is held for it on {node}."
-        named = ", ".join(victim.allocation.key for victim in self.victims[:_VICTIMS_NAMED])
-        if (more := len(self.victims) - _VICTIMS_NAMED) > 0:
-            named += f" and {more} more"
-        eviction = Eviction.PLANNED if self.victims else Eviction.NOT_NEEDED
-        return Diagnosis(Code.WAITING_FOR_VICTIMS, message, eviction=eviction, obstacle=named)
+    def diagnoses(self) -> Iterator[tuple[PendingPod, Diagnosis]]:
+        """What each of its pods is told."""
+        namespace, victims = self.placements[0].pod.namespace, [v.allocation for v in self.victims]
+        own = [each.key for each in victims if each.namespace == namespace]
+        others = [each.key for each in victims if each.namespace != namespace]
+        counted = f"{text.count(len(others), 'pod')} outside its namespace" if others else ""
+        common = Diagnosis(
+            Code.WAITING_FOR_VICTIMS,
+            "",
+            eviction=Eviction.PLANNED if victims else Eviction.NOT_NEEDED,
+            obstacle=", and ".join(filter(None, (text.some(own), counted))),
+            withheld=text.some(others),
+        )
+        for pod, allocation in self.placements:
+            message = f"Waiting for pods to leave: room is held for it on {allocation.node}."
+            yield pod, common._replace(message=message)
+
+    def requester_for(self, namespace: str | None) -> str:
+        """Names the request as a namespace may know it, or with None as an administrator may."""
+        first, count = self.placements[0].allocation, len(self.placements)
+        if namespace in (None, first.namespace):
+            return first.key + (f" and {text.count(count - 1, 'other pod')}" if count > 1 else "")
+        return f"{text.count(count, 'pod')} of queue {first.queue} in another namespace"
 
 
 class Unschedulable(NamedTuple):

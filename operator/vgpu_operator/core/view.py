@@ -25,7 +25,7 @@ from vgpu_operator.core.placement.filters import volumes
 from vgpu_operator.core.placement.filters.protocol import Query
 from vgpu_operator.core.placement.packing.policy import Policy
 from vgpu_operator.core.placement.search import Search
-from vgpu_operator.core.queue import access, gang_checks
+from vgpu_operator.core.queue import access, gang_checks, position
 from vgpu_operator.core.queue.partial_gangs import PartialGangs
 from vgpu_operator.core.queue.pre_enqueue import PreEnqueue
 from vgpu_operator.core.queue.scheduling_queue import Entry, SchedulingQueue
@@ -129,8 +129,15 @@ class View:
         return {pool: use for pool, use in shares.items() if any(use) or pool in queue.pools}
 
     def queue_of(self, pod: PendingPod) -> str:
+        return self.queue_named_by(pod.membership, pod.namespace)
+
+    def queue_named_by(self, membership: Membership, namespace: str) -> str:
         usage = self._cache.queue_usage
-        return usage.home_of(pod.membership.gang) or usage.queue_of(pod.membership, pod.namespace)
+        return usage.home_of(membership.gang) or usage.queue_of(membership, namespace)
+
+    def queue_charged_for(self, allocation: Allocation) -> str:
+        """It is empty for another scheduler's pod."""
+        return self._cache.queue_usage.members.get(allocation.uid, allocation).queue
 
     def queue_refusal(self, membership: Membership, namespace: str) -> str:
         """Why a new pod may not use its queue, if it may not. Any thread may ask this."""
@@ -190,7 +197,7 @@ class View:
         """What its turn would bring a pending pod, were that to come now."""
         self._catch_up()
         if nomination := self._nominator.by_pod.get(pod.uid):
-            return nomination.decision.diagnosis_on(self._cache.allocations[pod.uid].node)
+            return next(why for each, why in nomination.decision.diagnoses() if each.uid == pod.uid)
         if diagnosis := self._pre_enqueue.gated.get(pod.uid):
             return diagnosis
         self._policy.catch_up(self._cache.ledger.nodes)
@@ -198,6 +205,9 @@ class View:
         request = entry.request if entry.together else entry.request._replace(pods=[pod])
         attempt = attempt_of(self._cache, self._policy, request, self._fences.as_seen_by(entry))
         return attempt.plan or attempt.diagnose()
+
+    def requests_ahead_of(self, uid: str) -> int:
+        return position.requests_ahead(self._cache, self._queue, uid)
 
     def is_queued(self, uid: str) -> bool:
         return uid in self._queue.entry_of

@@ -69,11 +69,10 @@ class PodStatus(Listener):
         self._announced[uid] = diagnosis
         pending = self._handlers.pending[uid]
         fields = {"decision": "waiting", "pod": pending.subject.key, "reason": diagnosis.code.value}
-        log.info("waiting %s: %s", pending.subject.key, diagnosis.text, extra=fields)
+        withheld = diagnosis.withheld and f" In other namespaces: {diagnosis.withheld}."
+        log.info("waiting %s: %s%s", pending.subject.key, diagnosis.text, withheld, extra=fields)
         if pending.condition != _condition(diagnosis):  # Else an earlier leader has said it.
-            failed = diagnosis.code is not Code.PROVISIONING
-            reason = "FailedScheduling" if failed else diagnosis.code.value
-            self._outbox.post(Event(pending.subject, reason, diagnosis.text, warning=failed))
+            self._outbox.post(event_of(pending.subject, diagnosis))
 
     async def _write(self, uid: str) -> None:
         if not self._is_behind(uid):
@@ -112,6 +111,12 @@ class PodStatus(Listener):
     def _has_stale_hold(self, uid: str) -> bool:
         state = self._handlers.planner.view.state_of(uid)
         return self._handlers.pending[uid].nominated and state in (None, State.TRYING)
+
+
+def event_of(pod: Subject, diagnosis: Diagnosis) -> Event:
+    failed = diagnosis.code is not Code.PROVISIONING
+    reason = "FailedScheduling" if failed else diagnosis.code.value
+    return Event(pod, reason, diagnosis.text, warning=failed)
 
 
 def _condition(diagnosis: Diagnosis) -> Condition:

@@ -13,7 +13,6 @@ from vgpu_operator.core.model.reservations import Occupancy, Phase
 from vgpu_operator.core.view import View
 from vgpu_operator.writing.outbox import Outbox
 
-_NODES_NAMED = 5
 _IN_WORDS = {
     Phase.SCHEDULED: "It has {}. They are lent until its start.",
     Phase.CLEARING: "It has {}. Other queues' pods are still leaving them.",
@@ -57,8 +56,6 @@ def _announce(
             outbox.warn(Event(subject, phase, f"{status.message} [{status.reason}]"))
     elif is_news or status.nodes != before.nodes:
         count = text.count(sum(len(node.gpus) for node in status.nodes), "GPU")
-        nodes = ", ".join(node.name for node in status.nodes[:_NODES_NAMED])
-        if (more := len(status.nodes) - _NODES_NAMED) > 0:
-            nodes += f" and {more} more"
+        nodes = text.some([node.name for node in status.nodes])
         message = _IN_WORDS[phase].format(f"{count} on {nodes}")
         outbox.post(Event(subject, phase if is_news else "GPUsChanged", message, warning=False))

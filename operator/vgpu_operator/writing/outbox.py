@@ -74,6 +74,10 @@ class Outbox:
 
         self.put(Lane.USAGE, path, job)
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(self._rotation)
+
     async def permit(self) -> None:
         await self._throttle.admit_report()
         await self._election.permit()
@@ -83,7 +87,7 @@ class Outbox:
 
     async def _work(self) -> None:
         while True:
-            while not any(self._rotation):
+            while self.is_empty:
                 self._filled.clear()
                 await self._filled.wait()
             self._rotation.rotate()

@@ -89,6 +89,12 @@ class QueueUsage:
         twin._pools, twin.unsettled = dict(self._pools), set(self.unsettled)
         return twin
 
+    def scratch(self) -> "QueueUsage":
+        """Returns a copy that nothing follows, on which `charge` can play out what may come."""
+        twin = self.copy()
+        twin.followers, twin._memos = [], {}
+        return twin
+
     def set_queues(self, queues: Iterable[Queue]) -> bool:
         """Returns whether anything changed."""
         before = self.tree
@@ -385,7 +391,7 @@ class QueueUsage:
         for leaf, members in self.by_leaf.items():
             self._touch(leaf)
             for pool, charge in self.charges_of(members.values()).items():
-                self._count(leaf, pool, charge)
+                self.charge(leaf, pool, charge)
         for member in self._charged():
             if member.membership.protected:
                 self.protected[member.queue, self.pool_of(member)] += member.charge
@@ -395,16 +401,16 @@ class QueueUsage:
             self.changed_gangs.add(member.membership.gang)
         if member.is_charged:
             pool = self.pool_of(member) if self.tree.has_pools else NO_POOL
-            self._count(member.queue, pool, sign * member.charge)
+            self.charge(member.queue, pool, sign * member.charge)
             if member.membership.protected:
                 self.protected[member.queue, pool] += sign * member.charge
         elif home := self.home_of(member.membership.gang):
             self._touch(home)  # Who is in the gang's core may have changed.
 
     def _touch(self, leaf: str) -> None:
-        self._count(leaf, NO_POOL, 0)
+        self.charge(leaf, NO_POOL, 0)
 
-    def _count(self, leaf: str, pool: str, charge: int) -> None:
+    def charge(self, leaf: str, pool: str, charge: int) -> None:
         for queue in self.tree.path_of_pods(leaf):
             self.used[queue.name] += charge
             self._versions[queue.name] += 1

@@ -3,6 +3,7 @@
 import enum
 import functools
 import operator
+import re
 from typing import NamedTuple
 
 
@@ -88,8 +89,17 @@ _IN_WORDS = {
 }
 
 
+_CODES = re.compile(rf" \[({'|'.join(Code)})(?:, (\w+))?\]$")
+
+
+def codes_in(text: str) -> tuple[str, str]:
+    """Reads back the two codes that end a diagnosis's text. Each is empty where it is absent."""
+    found = _CODES.search(text)
+    return (found[1], found[2] or "") if found else ("", "")
+
+
 class Diagnosis(NamedTuple):
-    """Why a pod has no node."""
+    """Why a pod has no node. Its text goes onto the pod, so it names no other namespace's pod."""
 
     code: Code
     message: str
@@ -97,6 +107,7 @@ class Diagnosis(NamedTuple):
     eviction: Eviction | None = None
     obstacle: str = ""  # The victims, the budget that protects them, or until when they are young.
     retry_at: int = 0  # When time alone changes the outcome, on the API server's clock.
+    withheld: str = ""  # The names that the text leaves out. They are for administrators.
 
     @property
     def text(self) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 
+from vgpu_api.errors import located
 from vgpu_operator.core.cache import charges
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.decisions import Decisions, Disband
@@ -164,7 +165,7 @@ class Reservations:
         try:
             return self._choice_of(kept.reservation, borrowers).complete(kept)
         except Exception as error:  # One odd reservation must stop neither the others nor any pod.
-            message = f"The planner failed on this reservation: {error!r}. Please report it."
+            message = f"The planner failed on this reservation: {located(error)}. Please report it."
             return Booking(kept.reservation, shortage=Shortage(Lack.INVALID, message))
 
     def _choice_of(self, reservation: Reservation, borrowers: Borrowers) -> Reserving:

@@ -3,10 +3,26 @@
 import collections
 import copy
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from vgpu_api.k8s import selectors
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.policies import Pdb
+
+
+class Blocker(NamedTuple):
+    """A disruption budget that forbids an eviction, or a pod whose dry run was refused."""
+
+    namespace: str
+    kind: str
+    key: str
+
+    def told_to(self, namespace: str) -> tuple[str, str]:
+        """Returns the words for a pod of that namespace, and the name that they withhold."""
+        named, withheld = f"{self.kind} {self.key}", ""
+        if namespace != self.namespace:
+            named, withheld = f"a {self.kind} of another namespace", named
+        return f"the API server, for {named}," if self.kind == "pod" else named, withheld
 
 
 class Disruptions:
@@ -18,8 +34,8 @@ class Disruptions:
         evicting: Iterable[Allocation] = (),
         unevictable: Collection[str] = (),
     ) -> None:
-        self.blocking: set[str] = set()
-        """What has stood in the way so far, in words."""
+        self.blocking: set[Blocker] = set()
+        """What has stood in the way so far."""
         self._by_namespace: dict[str, list[Pdb]] = {}
         for pdb in pdbs:
             self._by_namespace.setdefault(pdb.namespace, []).append(pdb)
@@ -40,11 +56,11 @@ class Disruptions:
             return True
         pods = self._new_among(victims)
         over = {
-            f"disruption budget {pdb.key}"
+            Blocker(pdb.namespace, "disruption budget", pdb.key)
             for pdb, count in self._count(pods).items()
             if count + self._spent[pdb] > pdb.allowed
         }
-        over |= {f"the API server, for pod {p.key}," for p in pods if p.uid in self._unevictable}
+        over |= {Blocker(p.namespace, "pod", p.key) for p in pods if p.uid in self._unevictable}
         self.blocking |= over
         return not over
 

@@ -57,7 +57,10 @@ class Entry:
 
     @property
     def order(self) -> tuple[int, int, str, str]:
-        return -self.requester.priority, *self.pods[0].order
+        return self.order_of(self.pods[0])
+
+    def order_of(self, pod: PendingPod) -> tuple[int, int, str, str]:
+        return -self.requester.priority, *pod.order
 
     @functools.cached_property
     def shapes(self) -> frozenset[Shape]:

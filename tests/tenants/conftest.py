@@ -1,0 +1,3 @@
+from tests.sharing.conftest import team
+
+__all__ = ["team"]
