@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.sharing.builders import gang_of, member
-from tests.support.builders import pod
+from tests.support.builders import pod, pod_group_crd
 from tests.support.cluster import eventually
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
@@ -205,26 +205,8 @@ async def test_explain_foresees_a_gang_from_its_template(cluster, team):
 
 @pytest.fixture
 async def install_podgroups(cluster):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": "scheduling.volcano.sh",
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
-        "versions": [
-            {
-                "name": "v1beta1",
-                "served": True,
-                "storage": True,
-                "schema": schema,
-                "subresources": {"status": {}},
-            }
-        ],
-    }
-
     async def install():
-        await cluster.create(
-            CRDS, {"metadata": {"name": "podgroups.scheduling.volcano.sh"}, "spec": spec}
-        )
+        await cluster.create(CRDS, pod_group_crd("scheduling.volcano.sh", "v1beta1"))
         await eventually(lambda: cluster.get(PODGROUPS))
 
     yield install

@@ -78,3 +78,18 @@ def vgpunode(name, cards, **status):
         "metadata": {"name": name},
         "status": {"enforcement": "watchdog", "gpus": list(cards), **status},
     }
+
+
+def pod_group_crd(group, version):
+    """It takes any field. Volcano's gives a group without a queue the queue `default`."""
+    anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    queue = {"queue": {"type": "string", "default": "default"}} if "volcano" in group else {}
+    schema = anything | {"properties": {"spec": anything | {"properties": queue}}}
+    served = {"name": version, "served": True, "storage": True, "subresources": {"status": {}}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": "PodGroup", "plural": "podgroups"},
+        "versions": [served | {"schema": {"openAPIV3Schema": schema}}],
+    }
+    return {"metadata": {"name": f"podgroups.{group}"}, "spec": spec}

@@ -12,6 +12,7 @@ from vgpu_api.k8s.policies import ForeignObject, PriorityClass, VGPUQueue
 from vgpu_cli.check import controllers
 from vgpu_cli.check.drafts import Draft
 from vgpu_cli.check.files import Manifest
+from vgpu_cli.check.kueue import Kueue, KueueObject
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.parsing import conventions, groups, owners, policies
 from vgpu_operator.parsing.dialects.options import DialectOptions
@@ -50,6 +51,7 @@ class Surroundings:
         }
         queues = [policies.queue(each) for each in self._all(names.GROUP, "VGPUQueue", VGPUQueue)]
         self.has_queues = bool(queues)
+        self.kueue = Kueue(lambda kind: self._all("kueue.x-k8s.io", kind, KueueObject))
         planner = Planner()
         planner.set_queues(queues)
         planner.set_priority_classes({name: each.value for name, each in self.classes.items()})

@@ -98,6 +98,7 @@ def _judge(
     report = PodRequest(file=draft.source.file, object=draft.title)
     draft.check_fields()
     owners = around.complete(draft)
+    written = msgspec.convert(draft.body, pods.Pod)
     report.warnings = manifests.admit(draft.body, dialects, schedulers)
     pod = msgspec.convert(draft.body, pods.Pod)
     report.scheduler = pod.spec.scheduler_name or names.DEFAULT_SCHEDULER
@@ -133,6 +134,7 @@ def _judge(
     ]
     if not any("is left to" in each for each in report.warnings):
         report.warnings += _not_assigned(pod, by_name)
+    report.warnings += around.kueue.warnings(draft, written, by_name)
     if draft.bare_request:
         report.warnings.append(
             f"it has no pod template, so only {draft.bare_request} was judged, and not what its "

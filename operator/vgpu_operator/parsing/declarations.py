@@ -10,7 +10,7 @@ from vgpu_api.k8s.pods import Pod
 from vgpu_operator.core.model.gangs import MAX_GANG, Minimum
 from vgpu_operator.core.model.pods import GangTopology, Membership
 from vgpu_operator.core.model.queue_tree import DEFAULT
-from vgpu_operator.parsing import conventions, min_resources, owners, topologies, workloads
+from vgpu_operator.parsing import conventions, kueue, min_resources, owners, topologies, workloads
 from vgpu_operator.parsing.conventions import CONVENTIONS, KAI, KUEUE, VOLCANO, Convention, first
 from vgpu_operator.parsing.dialects import verdicts
 from vgpu_operator.parsing.owners import Chain
@@ -101,6 +101,7 @@ def membership_of(pod: Pod, chain: Chain = (), *, strict: bool = True) -> Member
         wave_size=wave_size,
         min_resources=needs if gang.name else None,
         topology=topology,
+        misfit_note=f" {kueue.TOPOLOGY_MODE}." if kueue.chooses_its_node(own) else "",
         job_size=_job_size(chain) if gang.name else 0,
         group=gang.group,
         controller=gang.name and next(controllers, ""),

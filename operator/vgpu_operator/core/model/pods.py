@@ -231,6 +231,7 @@ class Membership(Value, frozen=True, kw_only=True):
     wave_size: int = 0  # The most pods that its gang can have until it is bound, or else zero.
     min_resources: MinResources | None = None
     topology: GangTopology | None = None
+    misfit_note: str = ""  # What to add to its reason where it does not fit.
     job_size: int = 0  # The pods that its Job runs at once. Only for a pod of a gang.
     group: str = ""  # The object that can give its gang a size, a queue and a priority.
     controller: str = ""  # The UID of its Job, or the like. Only for a pod of a gang.

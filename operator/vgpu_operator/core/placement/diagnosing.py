@@ -123,7 +123,8 @@ def _first_misfit(
                     f": {count} of the {len(pods)} pods that its gang needs fit, and for {pod.name}"
                 )
             diagnosis = _in_words(search, code, headline)
-            return diagnosis._replace(causes=diagnosis.causes | causes)
+            message = diagnosis.message + pod.membership.misfit_note
+            return diagnosis._replace(message=message, causes=diagnosis.causes | causes)
     return Diagnosis(code, f"{headline}: its gang's pods do not fit together.", causes)
 
 
