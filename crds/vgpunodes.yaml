@@ -198,6 +198,10 @@ spec:
                     cores: {type: string, description: "Compute booked out of the total, at 100 a GPU."}
                     largest: {type: string, description: The memory of the largest slice that still fits.}
                     pods: {type: integer, description: The number of pods that hold slices.}
+                    idleAfterSeconds:
+                      type: array
+                      description: The idleAfter of the pods here. The agent reports at once when a pod passes one, or works again.
+                      items: {type: integer}
                     fences:
                       type: array
                       description: The room that is kept here for pods that have waited long, or that are to replace a lost one.

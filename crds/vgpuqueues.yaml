@@ -118,6 +118,18 @@ spec:
                         string(self).matches('^(([0-9]+([.][0-9]*)?|[.][0-9]+)(h|m|s|ms|us|ns))+$') &&
                         duration(string(self)) <= duration('8760h')
                       message: write a duration such as 90s, 10m or 1h30m, up to 8760h
+                idleAfter:
+                  x-kubernetes-int-or-string: true
+                  description: >-
+                    Work whose GPUs have been idle for this long makes way for any waiting request.
+                    A duration such as 30m or 8h, or 0 for never. Default the parent's, or else never.
+                  maxLength: 20
+                  x-kubernetes-validations:
+                    - rule: >-
+                        string(self) == '0' ||
+                        string(self).matches('^(([0-9]+([.][0-9]*)?|[.][0-9]+)(h|m|s|ms|us|ns))+$') &&
+                        duration(string(self)) <= duration('8760h')
+                      message: write a duration such as 90s, 10m or 1h30m, up to 8760h
                 namespaces:
                   type: array
                   description: The namespaces whose pods may use it and the queues below it. Default all.

@@ -1,7 +1,7 @@
 """The `vgpu.io/hold` annotation: one pod's part of a plan that waits for other pods to leave."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -21,6 +21,7 @@ class HoldRecord(msgspec.Struct, frozen=True, kw_only=True):
     node: str
     containers: Slices
     victims: Sequence[str]
+    idle: Mapping[str, str] = {}  # For each idle victim with a controller, its lineage's digest.
 
 
 def of_pod(pod: Pod) -> HoldRecord | None:

@@ -26,6 +26,7 @@ PROVISIONAL = "vgpu.io/provisional"
 TAKEOVER = "vgpu.io/takeover"
 QUOTA_ORDER = "vgpu.io/quota-order"
 WOKEN = "vgpu.io/woken"  # Each change has a controller try again to create its pods.
+REPLACES_IDLE = "vgpu.io/replaces-idle"
 UNTRACKED = "vgpu.io/untracked"
 ASKED = "vgpu.io/asked"
 ADOPT = "vgpu.io/adopt"

@@ -31,6 +31,11 @@ class PodActivity(Model, frozen=True, kw_only=True):
     watched_seconds: int = 0
     slices: tuple[SliceActivity, ...] = ()
 
+    @property
+    def surely_idle_s(self) -> int:
+        """It may have worked in a gap, so only the time since then can have it evicted."""
+        return min(self.idle_seconds or 0, self.watched_seconds)
+
 
 class ActivityStatus(Model, frozen=True):
     """One report of an agent."""

@@ -132,6 +132,10 @@ class VGPUNodeStatus(AgentStatus, frozen=True):
 
     usage: dict[str, Any] = {}
 
+    @property
+    def idle_after_seconds(self) -> list[int]:
+        return list(self.usage.get("idleAfterSeconds", ()))
+
 
 class VGPUNode(Object, frozen=True):
     """The GPUs of the Node that has the same name."""

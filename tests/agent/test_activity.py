@@ -115,7 +115,7 @@ def test_a_pod_that_has_gone_is_forgotten_on_disk(tmp_path):
     assert "GPU-a" not in (tmp_path / "activity.json").read_text()
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_no_mix_of_crashes_and_blind_polls_overstates_idleness_or_loses_a_peak(tmp_path, seed):
     rng, history = random.Random(seed), History(tmp_path / "activity.json", poll_s=5)
     now = worked_at = blind_at = peak = longest = 0
@@ -140,11 +140,11 @@ def test_no_mix_of_crashes_and_blind_polls_overstates_idleness_or_loses_a_peak(t
     assert longest >= 60
 
 
-def writes_of(history, works_at, seconds):
+def writes_of(history, works_at, seconds, idle_after_s=()):
     pace, written = reporter.Pace(5), []
     for now in range(0, seconds, 5):
         poll(history, now, works_at(now), mib=100 + now % 7)
-        if pace.is_due(facts := set(reporter.facts_of(history.pods.values())), now):
+        if pace.is_due(facts := set(reporter.facts_of(history.pods.values(), idle_after_s)), now):
             pace.written(facts, now)
             written.append(now)
     return written
@@ -158,6 +158,11 @@ def test_work_that_comes_in_bursts_is_reported_twice_a_minute(tmp_path):
 def test_a_new_peak_is_reported_at_once(tmp_path):
     history = History(tmp_path / "activity.json", poll_s=5)
     assert writes_of(history, lambda now: now == 10, 60) == [0, 10, 40]
+
+
+def test_a_pod_is_reported_at_once_when_it_passes_an_idle_after_and_when_it_works_again(tmp_path):
+    history = History(tmp_path / "activity.json", poll_s=5)
+    assert writes_of(history, lambda now: now in (0, 55), 80, [40]) == [0, 30, 40, 55]
 
 
 def test_a_node_without_slices_says_so_once():

@@ -13,7 +13,7 @@ from vgpu_api.k8s import pods
 
 
 class Write(NamedTuple):
-    kind: str  # One of bind, dry-run, evict, record, mark and unmark.
+    kind: str  # One of bind, dry-run, evict, record, mark, unmark and event.
     pod: str
 
 
@@ -64,6 +64,9 @@ class FakeApi:
         return manifest and msgspec.convert(manifest, kind)
 
     async def post(self, path, body):
+        if path.endswith("/events"):
+            await self._admit("event", f"/pods/{body['involvedObject']['name']}", {})
+            return b""
         if path.endswith("/eviction"):
             dry_run = body["deleteOptions"]["dryRun"]
             await self._admit("dry-run" if dry_run else "evict", path, {})

@@ -192,8 +192,8 @@ class Store(Watch[T]):
         )
 
 
-class OptionalStore(Store[T]):
-    """A store of a kind that a cluster may lack, or may not let us read. It keeps looking."""
+class OptionalWatch(Watch[T]):
+    """A watch of a kind that a cluster may lack, or may not let us read. It keeps looking."""
 
     _failure: Failure | None = None
 
@@ -213,3 +213,7 @@ class OptionalStore(Store[T]):
 
     async def _watch(self) -> None:
         await (asyncio.sleep(_LOOK_AGAIN_S) if self._failure else super()._watch())
+
+
+class OptionalStore(Store[T], OptionalWatch[T]):
+    """An optional watch that keeps the objects."""

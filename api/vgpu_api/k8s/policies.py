@@ -24,6 +24,7 @@ class QueueSpec(Model, frozen=True):
     pools: dict[str, PoolSpec] = {}
     weight: float = 1
     min_runtime: str | int | None = None
+    idle_after: str | int | None = None
     namespaces: tuple[str, ...] = ()
 
 

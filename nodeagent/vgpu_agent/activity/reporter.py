@@ -4,7 +4,7 @@ import itertools
 import logging
 import math
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 
 import msgspec
 
@@ -42,11 +42,12 @@ class Pace:
         self._told, self._written_at = facts, now
 
 
-def facts_of(pods: Iterable[PodActivity]) -> Iterator[Hashable]:
-    """What must not wait. Use that goes up and down below its peak is none of it."""
+def facts_of(pods: Iterable[PodActivity], idle_after_s: Collection[int] = ()) -> Iterator[Hashable]:
+    """What must not wait. Work that starts and stops is none of it, short of an idleAfter."""
     for pod in pods:
         peaks = ((_step(each.peak_memory_mib), _step(each.peak_cores)) for each in pod.slices)
-        yield pod.uid, pod.idle_seconds is None, *peaks
+        passed = sum(period <= pod.surely_idle_s for period in idle_after_s)
+        yield pod.uid, pod.idle_seconds is None, passed, *peaks
 
 
 def _step(peak: int | None) -> int:
@@ -81,7 +82,8 @@ class Reporter:
     async def run(self) -> None:
         async for _ in self._history.changes.follow():
             pods, now = within_limit(self._history.pods.values()), self._history.measured_at
-            facts = set(facts_of(pods))
+            vgpunode = self._node.vgpunode
+            facts = set(facts_of(pods, vgpunode.status.idle_after_seconds if vgpunode else ()))
             if (node := self._node.node) and self._pace.is_due(facts, now):
                 try:
                     await self._write(node, pods, age_s=time.monotonic() - now)

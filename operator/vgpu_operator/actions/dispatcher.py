@@ -15,6 +15,7 @@ from vgpu_operator.core.decisions import (
     Disband,
     Nominate,
     Unschedulable,
+    WarnIdle,
 )
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.status.pod_status import PodStatus
@@ -76,6 +77,8 @@ class Dispatcher:
                 self._preemptor.disband(decision)
             case ConfirmGang():
                 self._preemptor.confirm(decision)
+            case WarnIdle():
+                self._pod_status.idle_warnings.warn(decision)
             case Unschedulable(pods, diagnosis, error):
                 if error:
                     log.error("the planner failed on %s", pods[0].name, exc_info=error)

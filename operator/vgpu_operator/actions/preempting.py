@@ -107,6 +107,8 @@ class _Execution:
             return
         self._planner.nomination_recorded(decision.id)
         await barring.until_barred(self._view, {a.node for _, a in decision.placements})
+        warnings = self._pod_status.idle_warnings
+        await asyncio.gather(*(warnings.hurry(victim.uid, self._writer) for victim in victims))
         await self._mark(decision.id, victims, is_open)
         await self._evict_all(
             decision.victims,

@@ -141,6 +141,8 @@ class Attempt:
     def _with_victims(self) -> Plan | tuple[Eviction, Blocker | None]:
         """A plan, or else why nobody is evicted and what stands in the way."""
         entitlement, cache, request = self._entitlement, self._cache, self._request
+        if request.requester.replaces_idle:
+            return Eviction.REPLACES_IDLE, ""
         if not request.requester.may_evict:
             return Eviction.POLICY_NEVER, None
         if not request.requester.repair and over_limit.is_held_to_guarantee(

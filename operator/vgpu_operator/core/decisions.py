@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from vgpu_api import text
 from vgpu_api.holds import HoldRecord
+from vgpu_operator.core.model import idle
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import PendingPod
-from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction
+from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction, Rule
 from vgpu_operator.core.model.requests import Placement, Requester, Victim
 
 
@@ -38,6 +39,13 @@ class Nominate(NamedTuple):
                 node=allocation.node,
                 containers=allocation.slices,
                 victims=victims[at::count],
+                idle={
+                    pod.uid: idle.digest(pod.lineage)
+                    for pod in (
+                        v.allocation for v in self.victims[at::count] if v.rule is Rule.IDLE
+                    )
+                    if pod.lineage
+                },
             )
             for at, (_, allocation) in enumerate(self.placements)
         ]
@@ -88,11 +96,18 @@ class ConfirmGang(NamedTuple):
     members: Sequence[Allocation]
 
 
+class WarnIdle(NamedTuple):
+    """Tell this pod that it has been idle for so long that it makes way."""
+
+    pod: Allocation
+    idle_after_s: int
+
+
 class Busy:
     """There is nothing to do after this step, but there are more steps to come."""
 
 
-Decision = Bind | Nominate | Unschedulable | Disband | ConfirmGang | Busy
+Decision = Bind | Nominate | Unschedulable | Disband | ConfirmGang | WarnIdle | Busy
 
 Decisions = collections.deque[Decision]
 """Those that have been made, and not yet handed back."""

@@ -32,6 +32,7 @@ from vgpu_operator.core.model.reservations import Reservation
 from vgpu_operator.core.model.rivals import Bars, Permit, Rival
 from vgpu_operator.core.nominations import recovery
 from vgpu_operator.core.nominations.fences import Fences
+from vgpu_operator.core.nominations.idle_work import IdleWork
 from vgpu_operator.core.nominations.nominator import Nominator
 from vgpu_operator.core.nominations.replacements import Replacements
 from vgpu_operator.core.nominations.reservations import Reservations
@@ -41,6 +42,7 @@ from vgpu_operator.core.placement.packing.room import RoomPolicy
 from vgpu_operator.core.queue.assumed_pods import AssumedPods
 from vgpu_operator.core.queue.cpu_backoff import CpuBackoff
 from vgpu_operator.core.queue.hints import QueueingHints
+from vgpu_operator.core.queue.idle_replacements import IdleReplacements
 from vgpu_operator.core.queue.partial_gangs import PartialGangs
 from vgpu_operator.core.queue.pre_enqueue import PreEnqueue
 from vgpu_operator.core.queue.scheduling_queue import SchedulingQueue
@@ -102,6 +104,15 @@ class Planner:
             timers=timers,
             decisions=decisions,
         )
+        self._idle_work = IdleWork(
+            cache=cache,
+            hints=self._hints,
+            pre_enqueue=self._pre_enqueue,
+            nominator=self._nominator,
+            timers=timers,
+            decisions=decisions,
+        )
+        self._idle_replacements = IdleReplacements(cache, self._pre_enqueue, timers)
         self._reservations = reservations = Reservations(
             cache,
             nominator=self._nominator,
@@ -181,6 +192,11 @@ class Planner:
             self._timers.after(_LOAD_LIFE_S, (self.set_load, name), forget)
 
     @_event
+    def set_idle(self, node: str, idle_s: Mapping[str, int], life_s: float) -> None:
+        """`idle_s` is how long each pod has been idle, by UID. It is forgotten after `life_s`."""
+        self._idle_work.reported(node, idle_s, life_s)
+
+    @_event
     def set_namespace(self, name: str, labels: Labels) -> None:
         before = self._cache.ledger.namespaces.get(name, {})
         if labels != before:
@@ -198,7 +214,11 @@ class Planner:
 
     @_event
     def set_queues(self, queues: Iterable[Queue]) -> None:
-        if self._cache.queue_usage.set_queues(queues):
+        usage, before = self._cache.queue_usage, self._cache.queue_usage.tree
+        if usage.set_queues(queues):
+            if before.has_idle_after or usage.tree.has_idle_after:
+                self._changed_nodes.update(self._cache.ledger.node_infos)
+                self._idle_work.review_all()
             self._pre_enqueue.queues_changed()
             self._shares_changed()
 
@@ -243,7 +263,7 @@ class Planner:
 
     @_event
     def pod_pending(self, pod: PendingPod) -> None:
-        pod = self._pre_enqueue.as_grouped(pod)
+        pod = self._idle_replacements.marked(self._pre_enqueue.as_grouped(pod))
         if (nomination := self._nominator.by_pod.get(pod.uid)) and nomination.pods[pod.uid] != pod:
             self._nominator.drop(nomination)
         known = self._cache.allocations.get(pod.uid)
@@ -311,6 +331,7 @@ class Planner:
     def nomination_recorded(self, name: str) -> None:
         if nomination := self._nominator.by_id.get(name):
             self._nominator.recorded(nomination)
+            self._idle_replacements.expect(nomination.decision.records())
 
     @_event
     def nomination_failed(self, name: str) -> None:
@@ -353,9 +374,12 @@ class Planner:
         self._pre_enqueue.collected.resume()
         self._pre_enqueue.groups_changed()
         self._reservations.forget()
+        self._cache.catch_up()
+        self._idle_work.review_all()
         self._catch_up()
         for name, plan in recovery.plans_in(holds, self._cache, self._queue):
             self._nominator.open(name, plan, is_fresh=True, is_recorded=True)
+        self._idle_replacements.resume(holds, self.view.waiting_pods())
         self._fences.resume(fences)
         self._reservations.hurry()  # A recorded plan may be for GPUs that are reserved.
         self._changed_nodes.update(fences)
@@ -410,6 +434,7 @@ class Planner:
 
     def _catch_up(self) -> None:
         self._cache.catch_up()
+        self._idle_work.catch_up()
         if self._reservations.is_due:
             self._reservations.review()
         self._fences.replacements.catch_up()

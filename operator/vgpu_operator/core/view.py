@@ -128,6 +128,13 @@ class View:
         }
         return {pool: use for pool, use in shares.items() if any(use) or pool in queue.pools}
 
+    def idle_after_on(self, node: str) -> list[int]:
+        """Each `idleAfter` that some pod on the node has, in seconds."""
+        usage = self._cache.queue_usage
+        uids = self.node(node).allocations if usage.tree.has_idle_after else ()
+        leaves = {pod.queue for pod in map(usage.members.get, uids) if pod and pod.slices}
+        return sorted(set(map(usage.tree.idle_after_s, leaves)) - {0})
+
     def queue_of(self, pod: PendingPod) -> str:
         return self.queue_named_by(pod.membership, pod.namespace)
 

@@ -31,6 +31,7 @@ _KNOWN = {
         names.PROVISIONAL,
         names.TAKEOVER,
         names.WOKEN,
+        names.REPLACES_IDLE,
         names.ASKED,
     ),
     "label": (names.QUEUE, names.GANG, names.ADOPT),

@@ -25,7 +25,7 @@ from vgpu_operator.core.model.pods import (
 )
 from vgpu_operator.core.model.rivals import Rival
 from vgpu_operator.parsing import declarations, features, keys, limits, terms, unsupported
-from vgpu_operator.parsing.owners import Chain
+from vgpu_operator.parsing.owners import Chain, lineage_of
 
 V = TypeVar("V", bound=Value)
 
@@ -53,7 +53,9 @@ def waiting(pod: pods.Pod, owners: Chain = ()) -> PendingPod:
         membership=declarations.membership_of(pod, owners),
         succeeded_peers=declarations.succeeded_peers(owners),
         created=_seconds(pod.metadata.creation_timestamp),
+        lineage=lineage_of(pod.metadata),
         with_env_from=tuple(each.name for each in spec.all_containers if each.env_from),
+        replaces_idle=names.REPLACES_IDLE in pod.metadata.annotations,
     )
 
 
@@ -96,6 +98,7 @@ def bound(pod: pods.Pod, assignment: Assignment | None, owners: Chain = ()) -> A
         membership=_shared(declarations.membership_of(pod, owners, strict=False)),
         queue=assignment.queue if assignment else "",
         charge=(assignment and assignment.charge) or 0,
+        lineage=lineage_of(pod.metadata) if assignment else "",
         charge_recorded=assignment is None or assignment.charge is not None,
         created=_seconds(pod.metadata.creation_timestamp),
         started=_started(pod),

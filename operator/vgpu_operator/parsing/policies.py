@@ -18,6 +18,7 @@ def queue(source: VGPUQueue) -> Queue:
             pools={name: _share(share) for name, share in spec.pools.items()},
             weight=spec.weight,
             min_runtime_s=_seconds(spec.min_runtime, "minRuntime"),
+            idle_after_s=_seconds(spec.idle_after, "idleAfter"),
             namespaces=frozenset(spec.namespaces),
             created=source.metadata.creation_timestamp or "",
         )

@@ -8,7 +8,8 @@ from vgpu_api.client import events, paths
 from vgpu_api.client.events import Event, Subject
 from vgpu_api.k8s.objects import Condition
 from vgpu_operator.core.model.allocations import Allocation, State
-from vgpu_operator.core.model.reasons import Code, Diagnosis
+from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction
+from vgpu_operator.status.idle_warnings import IdleWarnings
 from vgpu_operator.watch.event_handlers import EventHandlers, Listener
 from vgpu_operator.writing.outbox import Lane, Outbox
 
@@ -20,6 +21,7 @@ class PodStatus(Listener):
 
     def __init__(self, handlers: EventHandlers, outbox: Outbox) -> None:
         self.diagnoses: dict[str, Diagnosis] = {}
+        self.idle_warnings = IdleWarnings(outbox)
         self._handlers = handlers
         self._outbox = outbox
         self._announced: dict[str, Diagnosis] = {}
@@ -91,9 +93,13 @@ class PodStatus(Listener):
             "metadata": {"resourceVersion": pending.version},
             "status": {"conditions": [fields]},
         }
+        annotations: dict[str, str | None] = {}
         if self._has_stale_hold(uid):
-            patch["metadata"]["annotations"] = {names.HOLD: None}
-            patch["status"]["nominatedNodeName"] = None
+            annotations[names.HOLD] = patch["status"]["nominatedNodeName"] = None
+        if self.diagnoses[uid].eviction is Eviction.REPLACES_IDLE:
+            annotations[names.REPLACES_IDLE] = "true"
+        if annotations:
+            patch["metadata"]["annotations"] = annotations
         path = paths.pod(pending.subject.namespace, pending.subject.name)
         await self._outbox.kube.patch(f"{path}/status", patch, "strategic-merge")
         if uid in self._handlers.pending:

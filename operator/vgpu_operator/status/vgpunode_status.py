@@ -52,7 +52,8 @@ class VGPUNodeUsage:
         # In a merge patch, null removes the field.
         usage.setdefault("cordoned", None)
         usage["fences"] = json.loads(msgspec.json.encode(view.fences_on(name) or None))
-        stored = {"cordoned": None, "fences": None} | vgpunode.status.usage
+        usage["idleAfterSeconds"] = view.idle_after_on(name) or None
+        stored = dict.fromkeys(usage) | vgpunode.status.usage
         return None if usage == stored else usage
 
 

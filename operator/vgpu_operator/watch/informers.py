@@ -92,10 +92,15 @@ class Informers:
         await self._seed()
         await self._handlers.owners.load(self._kube)
         self.policies.flush()
+        await self.policies.activities.load()
 
     async def run(self) -> None:
-        owners = self._handlers.owners.run(self._kube)
-        await tasks.race(self._seed_and_sweep(), owners, *(watch.run() for watch in self._watches))
+        await tasks.race(
+            self._seed_and_sweep(),
+            self._handlers.owners.run(self._kube),
+            self.policies.activities.run(),
+            *(watch.run() for watch in self._watches),
+        )
 
     @property
     def is_synced(self) -> bool:
@@ -107,6 +112,7 @@ class Informers:
             await event.wait()
         await self._handlers.owners.synced()
         self.policies.flush()
+        await self.policies.activities.synced()
 
     async def _seed(self) -> None:
         """Kopf never says when its first listing is whole, and fairness needs every pending pod."""

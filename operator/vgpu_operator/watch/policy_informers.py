@@ -13,6 +13,7 @@ from vgpu_api.vgpureservations import VGPUReservation
 from vgpu_operator.core.model.policies import Cap
 from vgpu_operator.parsing import conventions, groups, policies, reservations
 from vgpu_operator.parsing.dialects import quota_keys
+from vgpu_operator.watch.activities import Activities
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.pod_groups import PodGroups
 
@@ -29,6 +30,7 @@ class PolicyInformers:
         self._handlers = handlers
         self._due: set[Callable[[], None]] = set()
         self._next_at = 0.0
+        self.activities = Activities(kube, handlers.planner)
         self.queues = Store(kube, paths.VGPUQUEUES, VGPUQueue, notify=self._soon(self._pass_queues))
         self.reservations = OptionalStore(
             kube,
@@ -75,6 +77,7 @@ class PolicyInformers:
 
     def _pass_queues(self) -> None:
         self._handlers.planner.set_queues(map(policies.queue, self.queues.items.values()))
+        self.activities.queues_changed.set()
 
     def _pass_reservations(self) -> None:
         sources = self.reservations.items.values()

@@ -12,6 +12,7 @@ from vgpu_operator.core.cache import charges, empty_nodes
 from vgpu_operator.core.cache.ledger import Ledger
 from vgpu_operator.core.cache.queue_usage import QueueUsage
 from vgpu_operator.core.model.allocations import Allocation, Owner, State
+from vgpu_operator.core.model.idle import IdlePods
 from vgpu_operator.core.model.nodes import Inventory, Node
 from vgpu_operator.core.model.pods import Labels
 from vgpu_operator.core.model.policies import Cap, Pdb
@@ -45,6 +46,7 @@ class Cache:
         self.pdbs: Mapping[str, Pdb] = {}
         self.unevictable: frozenset[str] = frozenset()
         """The pods that the API server has lately refused to evict."""
+        self.idle = IdlePods()
         self.listeners: list[Listener] = []
         self.version = 0
         """It grows with every change that could spoil a plan."""
@@ -95,6 +97,10 @@ class Cache:
     def set_caps(self, caps: Mapping[str, Sequence[Cap]]) -> None:
         for ledger in self._ledgers():
             ledger.set_caps(caps)
+        self.version += 1
+
+    def set_idle(self, idle: IdlePods) -> None:
+        self.idle = idle
         self.version += 1
 
     def set_namespace(self, name: str, labels: Labels) -> None:

@@ -101,6 +101,7 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     queue: str = ""  # Empty where the pod does not record it.
     charge: int = 0
     charge_recorded: bool = True
+    lineage: str = ""  # Only for a bound pod. See `lineage_of`.
     created: int = 0
     started: int = 0
     is_admitted: bool = False  # Whether its kubelet has taken it.

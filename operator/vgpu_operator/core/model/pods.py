@@ -251,8 +251,10 @@ class PendingPod(Value, frozen=True, kw_only=True):
     shape: Shape
     membership: Membership = Membership()
     created: int = 0
+    lineage: str = ""  # What it shares with the pods that it could replace. See `lineage_of`.
     succeeded_peers: int = 0  # As its Job counts them.
     with_env_from: tuple[str, ...] = ()  # Containers whose variables its Binding has to carry.
+    replaces_idle: bool = False  # Whether it was made in place of a pod that was evicted as idle.
 
     @property
     def namespace(self) -> str:

@@ -30,6 +30,7 @@ class Queue(msgspec.Struct, frozen=True, kw_only=True):
     pools: Mapping[str, Share] = {}
     weight: float = 1
     min_runtime_s: int | None = None  # None where it has its parent's.
+    idle_after_s: int | None = None  # The same. Zero is for never.
     namespaces: frozenset[str] = frozenset()
     created: str = ""
     problem: str = ""  # Why it could not be read.
@@ -67,6 +68,7 @@ class QueueTree:
         self.children: dict[str, list[str]] = {}
         self.problems: dict[str, str] = {}
         self.has_min_runtime = any(queue.min_runtime_s for queue in self.declared.values())
+        self.has_idle_after = any(queue.idle_after_s for queue in self.declared.values())
         self._paths: dict[str, tuple[Queue, ...]] = {}
         below: dict[str, list[Queue]] = {}
         for queue in sorted(self.declared.values(), key=lambda each: (each.created, each.name)):
@@ -100,6 +102,11 @@ class QueueTree:
 
     def min_runtime_s(self, name: str) -> int:
         return next((q.min_runtime_s for q in self.path(name) if q.min_runtime_s is not None), 0)
+
+    def idle_after_s(self, name: str) -> int:
+        """A queue that is missing or invalid may have had zero, so it inherits nothing."""
+        path = self.path(name) if self.is_valid(name) else ()
+        return next((q.idle_after_s for q in path if q.idle_after_s is not None), 0)
 
     def is_under(self, leaf: str, queue: str) -> bool:
         return any(each.name == queue for each in self.path(leaf))

@@ -55,6 +55,7 @@ class Eviction(enum.StrEnum):
     PLANNED = "Planned"
     POLICY_NEVER = "PolicyNever"
     OVER_GUARANTEE = "OverGuarantee"
+    REPLACES_IDLE = "ReplacesIdle"
     NO_LEGAL_VICTIMS = "NoLegalVictims"
     BLOCKED_BY_PDB = "BlockedByPDB"
     BLOCKED_BY_MIN_RUNTIME = "BlockedByMinRuntime"
@@ -69,6 +70,7 @@ class Rule(enum.StrEnum):
     RECLAIM = "reclaim"
     RESUMPTION = "resumption"
     RESERVATION = "reservation"
+    IDLE = "idle"
     GANG_TIMEOUT = "gang-timeout"
     GANG_REPAIR = "gang-repair"
     QUOTA_ORDER = "quota-order"
@@ -81,6 +83,10 @@ _IN_WORDS = {
     Eviction.PLANNED: "It evicts {}.",
     Eviction.POLICY_NEVER: "Its preemptionPolicy is Never.",
     Eviction.OVER_GUARANTEE: "It would exceed its queue's guarantee, so it cannot reclaim.",
+    Eviction.REPLACES_IDLE: (
+        "It replaces a pod that was evicted as idle, so it evicts nobody. If it is needed now, "
+        "delete it: the next one may."
+    ),
     Eviction.NO_LEGAL_VICTIMS: "There is nobody that it may evict.",
     Eviction.BLOCKED_BY_PDB: "Evicting would help, but {} forbids it.",
     Eviction.BLOCKED_BY_MIN_RUNTIME: "Evicting would help, but minRuntime forbids it until {}.",

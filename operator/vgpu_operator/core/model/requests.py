@@ -26,6 +26,8 @@ class Requester(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     priority: int = 0
     gang: str = ""
     may_evict: bool = True
+    replaces_idle: bool = False  # It then may not evict.
+    lineage: str = ""  # Only while that has idle pods, which others may evict and it may not.
     never_borrows: bool = False
     partly_bound: bool = False
     min_resources: MinResources | None = None  # Only for the request that starts a gang.

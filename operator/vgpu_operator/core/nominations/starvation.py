@@ -13,7 +13,7 @@ from vgpu_operator.core.model.allocations import Owner
 from vgpu_operator.core.model.headroom import Headroom
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.queue_tree import NO_POOL
-from vgpu_operator.core.model.reasons import Diagnosis
+from vgpu_operator.core.model.reasons import Diagnosis, Eviction
 from vgpu_operator.core.model.requests import Placement, Plan, Request
 from vgpu_operator.core.nominations.borrowers import would_be_covered
 from vgpu_operator.core.nominations.fence import Fence, in_place_of
@@ -81,7 +81,7 @@ class Starvation:
 
     def diagnosed(self, pods: Iterable[PendingPod], diagnosis: Diagnosis) -> None:
         for pod in pods:
-            if diagnosis.lacks_room:
+            if diagnosis.lacks_room and diagnosis.eviction is not Eviction.REPLACES_IDLE:
                 since = self._waiting_since.setdefault(pod.uid, self._timers.now())
                 self._review_by(since + STARVED_AFTER_S)
             else:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
+from vgpu_api.k8s import duration
 from vgpu_operator.core import pacing
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Allocation, State
@@ -16,11 +17,12 @@ from vgpu_operator.core.model.queue_tree import NO_POOL, Queue
 from vgpu_operator.core.model.reasons import Rule
 from vgpu_operator.core.model.requests import Placement, Request, Requester, Victim
 from vgpu_operator.core.preemption import foreign_pods, units
+from vgpu_operator.core.preemption.idle_units import IdleUnits
 from vgpu_operator.core.preemption.min_runtime import MinRuntime
 from vgpu_operator.core.preemption.units import Bucket, Unit, UnitIndex
 
 Tier = tuple[int, Fraction, Fraction, int]
-"""Short gangs first, and other queues before one's own and other schedulers' pods.
+"""Short gangs first, then idle work, and other queues before one's own and other schedulers' pods.
 
 Then the largest borrower comes first, and then the lowest priority.
 """
@@ -72,7 +74,11 @@ class Entitlement:
     @property
     def may_have_victims(self) -> bool:
         # The foreign pods come first, since they must be found before any trial begins.
-        return bool(self._foreign or self._short_gangs) or self.may_preempt or self.may_reclaim
+        return bool(self._foreign) or self._may_free_gpus
+
+    @property
+    def _may_free_gpus(self) -> bool:
+        return self.may_preempt or self.may_reclaim or bool(self._short_gangs or self._idle.buckets)
 
     @property
     def may_preempt(self) -> bool:
@@ -109,6 +115,7 @@ class Entitlement:
         """
         if self._short_gangs:
             yield [Bucket(0, self._short_gangs)]
+        yield from _by_priority(self.min_runtime.without_young(list(self._idle.buckets)))
         accounts = sorted(
             (self.tier_at(leaf, pool, 0), leaf, pool, fork.theirs.name)
             for leaf in self._usage.by_leaf
@@ -134,6 +141,7 @@ class Entitlement:
         uids = {victim.allocation.uid for victim in victims}
         tiers = self.tiers(shedding=True) if uids and self.requester.may_evict else ()
         offered = (unit for tier in tiers for bucket in tier for unit in bucket.units)
+        offered = (unit for unit in offered if not self._is_idle_twin(unit))
         found = [u for u in pacing.paced(offered) if all(each.uid in uids for each in u.members)]
         return found if uids == {member.uid for member in units.members_of(found)} else None
 
@@ -148,6 +156,8 @@ class Entitlement:
 
     def order_of(self, unit: Unit) -> tuple[Tier, tuple[bool, int, str, int]]:
         if unit.repairs:
+            return (-2, Fraction(), Fraction(), unit.priority), unit.order
+        if unit.is_idle:
             return (-1, Fraction(), Fraction(), unit.priority), unit.order
         leaf = self.requester.queue if unit.is_foreign else unit.queue
         pools = self._units.pools_of(unit) or [NO_POOL]
@@ -155,6 +165,8 @@ class Entitlement:
 
     def is_excluded(self, unit: Unit) -> bool:
         """Whether it is of the request's own gang, or of one that an earlier tier offers whole."""
+        if self._is_idle_twin(unit):
+            return True
         if not unit.gang or unit.repairs:
             return False
         return unit.gang == self.requester.gang or any(
@@ -192,6 +204,8 @@ class Entitlement:
             options = [emptied]
         else:
             options = [emptied + owed if owed else ceilings]
+        if self._idle.buckets:  # Taking their room needs no guarantee.
+            options += ceilings, emptied
         headrooms = list(map(self._usable, options))
         return [each for at, each in enumerate(headrooms) if each not in headrooms[:at]]
 
@@ -235,6 +249,10 @@ class Entitlement:
     def rule_for(self, unit: Unit) -> tuple[Rule, str]:
         if unit.repairs:
             return Rule.GANG_REPAIR, "its gang is short, and so is one that goes before it"
+        if unit.is_idle:
+            period = duration.text(self._usage.tree.idle_after_s(unit.queue))
+            whose = "its gang's" if unit.gang else "its"
+            return Rule.IDLE, f"{whose} GPUs have been idle for {period} or more"
         if unit.is_foreign or (fork := self._fork(unit.queue)) is None:
             return Rule.PREEMPTION, f"priority {self.requester.priority} is above {unit.priority}"
         pools = sorted(self._units.pools_of(unit) & self._prospects.least.keys())
@@ -245,7 +263,24 @@ class Entitlement:
         )
 
     def _is_preempted(self, unit: Unit) -> bool:
-        return unit.queue == self.requester.queue and not unit.repairs
+        return unit.queue == self.requester.queue and not (unit.repairs or unit.is_idle)
+
+    def _is_idle_twin(self, unit: Unit) -> bool:
+        """Idle pods are offered twice, and one offer counts: as idle, unless they are its like.
+
+        Putting a replica in the place of an idle one would help nobody.
+        """
+        if unit.repairs or not self._idle.has_pods_of(unit):
+            return False
+        return unit.is_idle != self._lineages.isdisjoint(each.lineage for each in unit.members)
+
+    @functools.cached_property
+    def _idle(self) -> IdleUnits:
+        return IdleUnits(self._cache)
+
+    @functools.cached_property
+    def _lineages(self) -> set[str]:
+        return {pod.lineage for pod in self._request.pods if pod.lineage}
 
     @functools.cached_property
     def _short_gangs(self) -> list[Unit]:
@@ -262,7 +297,7 @@ class Entitlement:
 
     @functools.cached_property
     def _foreign(self) -> list[Bucket]:
-        can_free_gpus = self.may_preempt or self.may_reclaim or bool(self._short_gangs)
+        can_free_gpus = self._may_free_gpus
         pods = foreign_pods.in_the_way(self._cache, self._request, can_free_gpus=can_free_gpus)
         return units.in_buckets(Unit((pod,), pod.membership.priority) for pod in pods)
 
@@ -281,7 +316,9 @@ class Entitlement:
 
     def _reclaimed(self, victims: Collection[Unit]) -> Iterator[tuple[Unit, Fork]]:
         for unit in victims:
-            if not (unit.repairs or unit.is_foreign) and (fork := self._fork(unit.queue)):
+            if not (unit.repairs or unit.is_idle or unit.is_foreign) and (
+                fork := self._fork(unit.queue)
+            ):
                 yield unit, fork
 
     def _usable(self, ceilings: list[Ceiling]) -> Headroom | None:

@@ -18,7 +18,17 @@ _IN_NO_POOL = frozenset([NO_POOL])
 class Unit:
     """Pods that are evicted together or not at all."""
 
-    __slots__ = ("_charged", "charge", "core", "lost", "members", "order", "priority", "repairs")
+    __slots__ = (
+        "_charged",
+        "charge",
+        "core",
+        "is_idle",
+        "lost",
+        "members",
+        "order",
+        "priority",
+        "repairs",
+    )
 
     def __init__(
         self,
@@ -27,6 +37,7 @@ class Unit:
         *,
         core: tuple[Allocation, ...] = (),
         repairs: bool = False,
+        is_idle: bool = False,
     ) -> None:
         self.members = members
         self.core = core or members
@@ -34,6 +45,8 @@ class Unit:
         self.priority = priority
         self.repairs = repairs
         """Whether it is a short gang that makes way for the repair of another."""
+        self.is_idle = is_idle
+        """Whether it makes way because it is idle."""
         self._charged: list[str] = []
         self.charge = 0
         self.lost = 0

@@ -100,7 +100,7 @@ class QueueingHints:
                 outcome = entry.diagnosis and entry.diagnosis.eviction
                 if (
                     outcome
-                    and outcome is not Eviction.POLICY_NEVER
+                    and outcome not in (Eviction.POLICY_NEVER, Eviction.REPLACES_IDLE)
                     and could_evict(entry.requester)
                 ):
                     self._queue.defer(entry)
@@ -166,6 +166,7 @@ class QueueingHints:
         owed = any(usage.owed(queue, pool) > 0 for queue in path for pool in usage.tree.pools)
         return (
             owed
+            or bool(self._cache.idle.by_leaf)
             or usage.has_lower_priority(requester.queue, requester.priority)
             or self._cache.has_foreign_pods_below(requester.priority)
             or bool(requester.repair and usage.repair_victims)

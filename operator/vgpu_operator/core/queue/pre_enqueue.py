@@ -1,7 +1,7 @@
 """Turns pending pods into requests, once their queues and gangs allow it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 
 import msgspec
 
@@ -40,6 +40,7 @@ class PreEnqueue:
         self.pods: dict[str, PendingPod] = {}
         self.gated: dict[str, Diagnosis] = {}
         """The pods that are in no request, with the reason."""
+        self._cache = cache
         self._usage = cache.queue_usage
         self._queue = queue
         self._partial = partial
@@ -96,6 +97,12 @@ class PreEnqueue:
         lone = (uid for uid, pod in self.pods.items() if not pod.membership.gang)
         self._changed_pods |= dict.fromkeys(lone)
 
+    def lineages_changed(self, lineages: Set[str]) -> None:
+        """Says that these have come to have idle pods, or no longer have any."""
+        pods = self.pods.values() if lineages else ()
+        lone = (pod.uid for pod in pods if pod.lineage in lineages and not pod.membership.gang)
+        self._changed_pods |= dict.fromkeys(lone)
+
     def set_notes(self, notes: Mapping[str, str]) -> None:
         self._usage.changed_gangs.update(gang for gang, _ in notes.items() ^ self._notes.items())
         self._notes = notes
@@ -125,7 +132,8 @@ class PreEnqueue:
         if diagnosis := access.diagnose(self._usage, queue, pod.namespace):
             self._gate([pod], diagnosis)
         else:
-            requester = Requester(queue=queue, priority=own.priority)
+            lineage = pod.lineage if pod.lineage in self._cache.idle.lineages else ""
+            requester = Requester(queue=queue, priority=own.priority, lineage=lineage)
             self._enqueue(pod, self._with_rights(requester, [pod]))
 
     def _review_gang(self, gang: str) -> bool:
@@ -211,9 +219,11 @@ class PreEnqueue:
     def _with_rights(self, requester: Requester, pods: Sequence[PendingPod]) -> Requester:
         """A request has only the rights that all of its pods have."""
         rights = [(self._usage.effective(pod.membership), pod.shape.asks) for pod in pods]
+        replaces_idle = any(pod.replaces_idle for pod in pods)
         return msgspec.structs.replace(
             requester,
-            may_evict=all(own.may_evict for own, _ in rights),
+            may_evict=not replaces_idle and all(own.may_evict for own, _ in rights),
+            replaces_idle=replaces_idle,
             never_borrows=any(own.never_borrows for own, asks in rights if asks),
         )
 
