@@ -109,6 +109,18 @@ spec:
                       uid: {type: string, description: The pod's UID.}
                       message: {type: string, description: Which GPU is gone.}
                       seconds: {type: integer, description: For how long.}
+                resizes:
+                  type: array
+                  description: How far the agent has come with each resized pod. Absent where it cannot resize.
+                  maxItems: 1000
+                  items:
+                    type: object
+                    required: [uid, revision]
+                    properties:
+                      uid: {type: string, description: The pod's UID.}
+                      revision: {type: integer, description: That of the pod's vgpu.io/resize-record.}
+                      done: {type: boolean, description: "Whether its sizes are in force, so that a shrink may free room."}
+                      obstacle: {type: string, description: What it waits for.}
                 load:
                   type: object
                   description: Measured load, by which new slices avoid busy GPUs.

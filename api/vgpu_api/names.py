@@ -22,6 +22,8 @@ GPU_OPERATOR_MARK = "nvidia.com/gpu.sliced"
 
 SLICES = "vgpu.io/slices"
 HOLD = "vgpu.io/hold"
+RESIZE = "vgpu.io/resize"
+RESIZE_RECORD = "vgpu.io/resize-record"
 PROVISIONAL = "vgpu.io/provisional"
 TAKEOVER = "vgpu.io/takeover"
 QUOTA_ORDER = "vgpu.io/quota-order"

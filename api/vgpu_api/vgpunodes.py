@@ -77,6 +77,15 @@ Report = Violation | StrandedPod
 """An agent's request that a pod be evicted."""
 
 
+class ResizeReport(Model, frozen=True):
+    """How far the agent has come with one revision of a pod's slices."""
+
+    uid: str
+    revision: int
+    done: bool = False
+    obstacle: str = ""
+
+
 class LoadSample(Model, frozen=True, omit_defaults=False):
     """The measured load of each GPU that is not nearly idle, by UUID."""
 
@@ -103,6 +112,7 @@ class AgentStatus(Model, frozen=True, omit_defaults=False):
     conditions: tuple[Condition, ...] = ()
     violations: tuple[Violation, ...] = ()
     stranded_pods: tuple[StrandedPod, ...] = ()
+    resizes: tuple[ResizeReport, ...] | None = None  # None where the agent cannot resize.
     load: LoadSample = msgspec.field(default_factory=LoadSample)
 
     def unknown(self, names: Iterable[str]) -> list[str]:

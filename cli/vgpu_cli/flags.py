@@ -77,6 +77,19 @@ def split(values: list[str] | None) -> tuple[str, ...]:
     return tuple(name for value in values or () for name in value.replace(",", " ").split())
 
 
+def timeout_in(text: str) -> float | None:
+    """`doctor --timeout` takes plain seconds, so that is understood too. Zero means never."""
+    from vgpu_api.k8s import duration
+
+    return duration.seconds(f"{text}s" if text.isdecimal() else text, "--timeout") or None
+
+
+def pod_in(given: str, namespace: str) -> tuple[str, str]:
+    """Takes pod/NAME as kubectl does, and NAMESPACE/NAME as our log writes it."""
+    prefix, _, name = given.rpartition("/")
+    return namespace if prefix in ("", "po", "pod", "pods") else prefix, name
+
+
 def dialects_in(text: str) -> "DialectOptions":
     from vgpu_operator.parsing.dialects import options
 

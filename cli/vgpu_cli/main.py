@@ -15,6 +15,7 @@ from vgpu_cli.commands import (
     operator,
     probe,
     replay,
+    resize,
     status,
     top,
 )
@@ -49,6 +50,7 @@ app.command()(demo.demo)
 app.command()(status.status)
 app.command()(top.top)
 app.command()(explain.explain)
+app.command()(resize.resize)
 app.command()(check.check)
 app.command()(doctor.doctor)
 app.command()(cordon.cordon)

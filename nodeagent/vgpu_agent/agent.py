@@ -17,8 +17,10 @@ from vgpu_agent.node.view import NodeView
 from vgpu_agent.options import Options
 from vgpu_agent.preparation import Preparer
 from vgpu_agent.reconciler import Reconciler
+from vgpu_agent.resizing import Resizer
 from vgpu_agent.slices.checkpoint import Checkpoint
 from vgpu_agent.slices.injection import Injector
+from vgpu_agent.slices.size_files import SizeFiles
 from vgpu_api.client.kube import Kube
 from vgpu_api.k8s.objects import Condition
 from vgpu_api.process import tasks
@@ -48,10 +50,20 @@ class Agent:
             state_dir=options.state_dir,
             preloads=real and options.preload,
         )
+        size_files = SizeFiles(options.state_dir, are_mounted=real)
+        resizer = Resizer(checkpoint, enforcer, size_files)
         self.reconciler = reconciler = Reconciler(
-            options, node, sensor, checkpoint, injector, enforcer, events, self._unavailable
+            options,
+            node,
+            sensor,
+            checkpoint,
+            injector,
+            enforcer,
+            resizer,
+            events,
+            self._unavailable,
         )
-        preparer = Preparer(node, checkpoint, injector, enforcer, reconciler)
+        preparer = Preparer(node, checkpoint, injector, size_files, enforcer, reconciler)
         allocator = Allocator(node, PodResources(options.kubelet_dir), checkpoint, preparer)
         plugin = DevicePlugin(allocator, reconciler)
         self._registration = Registration(options.kubelet_dir, plugin, node.changes.notify)

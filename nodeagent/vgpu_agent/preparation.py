@@ -1,7 +1,5 @@
 """Prepares a container's slices. A plugin of the kubelet needs nothing else to deliver them."""
 
-from collections.abc import Iterator
-
 from vgpu_agent.enforcement.enforcer import Enforcer
 from vgpu_agent.gpus import absence
 from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER
@@ -11,10 +9,10 @@ from vgpu_agent.slices import checks
 from vgpu_agent.slices.checkpoint import Checkpoint, Grant
 from vgpu_agent.slices.container_edits import ContainerEdits
 from vgpu_agent.slices.injection import Injector
+from vgpu_agent.slices.size_files import SizeFiles
 from vgpu_api import names
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
-from vgpu_api.slices import Slices
 
 
 class Preparer:
@@ -25,22 +23,24 @@ class Preparer:
         node: NodeView,
         checkpoint: Checkpoint,
         injector: Injector,
+        size_files: SizeFiles,
         enforcer: Enforcer,
         reconciler: Reconciler,
     ) -> None:
         self._node = node
         self._checkpoint = checkpoint
         self._injector = injector
+        self._size_files = size_files
         self._enforcer = enforcer
         self._reconciler = reconciler
 
     def check(self, pod: Pod, container: str) -> Grant:
         """Returns what the container may have, or raises InvalidError. It changes nothing."""
         ask, held = checks.slices_for(pod, container)
-        checks.check_room(
-            pod, self._admitted_besides(pod), self._reconciler.allocatable.ceiling_mib
-        )
+        admitted = self._checkpoint.admitted_besides(pod, self._node.live_pods)
+        checks.check_room(pod, admitted, self._reconciler.allocatable.ceiling_mib)
         declined = pod.metadata.annotations.get(names.PRELOAD, "").strip().casefold() == "false"
+        library = "" if ask.whole or declined else self._enforcer.levels.library_for(held)
         return Grant(
             uid=pod.metadata.uid,
             pod=pod.key,
@@ -48,7 +48,8 @@ class Preparer:
             slots=frozenset(),
             slices=held,
             whole=ask.whole,
-            library="" if ask.whole or declined else self._enforcer.levels.library_for(held),
+            library=library,
+            is_seeded=self._enforcer.preload.seeds_for(library),
         )
 
     def prepare(self, grant: Grant) -> ContainerEdits:
@@ -59,6 +60,8 @@ class Preparer:
         own = [by_uuid[each.gpu] for each in grant.slices if each.gpu in by_uuid]
         listed = self._reconciler.monitor.survey.cards
         edits = self._injector.edits_for(grant, own, listed, self._node.runtime)
+        self._size_files.write(grant)
+        edits = edits.plus(self._size_files.edits_for(grant))
         if not grant.library:
             return edits
         self._enforcer.preload.prepare(grant)
@@ -72,6 +75,7 @@ class Preparer:
         """
         if grants and (obstacle := self._obstacle_to(grants[-1])):
             raise InvalidError(f"{obstacle}; the container starts once it is back")
+        self._size_files.write(*grants)
         self._enforcer.before_start(grants)
 
     def _obstacle_to(self, grant: Grant) -> str:
@@ -86,10 +90,3 @@ class Preparer:
             if not monitor.outage and (gone := absence.of(held.gpu, monitor.survey, fault)):
                 return f"GPU {held.gpu} {gone.value}"
         return ""
-
-    def _admitted_besides(self, pod: Pod) -> Iterator[tuple[Pod, Slices]]:
-        for other in self._node.live_pods:
-            uid = other.metadata.uid
-            is_admitted = uid in self._checkpoint.by_pod or other.status.start_time
-            if is_admitted and uid != pod.metadata.uid:
-                yield other, self._checkpoint.slices_of(other)

@@ -21,6 +21,7 @@ from vgpu_agent.node.events import EventRecorder
 from vgpu_agent.node.runtime import RuntimeSettings
 from vgpu_agent.node.view import NodeView
 from vgpu_agent.options import Options
+from vgpu_agent.resizing import Resizer
 from vgpu_agent.slices.chargeback import Chargeback
 from vgpu_agent.slices.checkpoint import Checkpoint
 from vgpu_agent.slices.injection import Injector
@@ -52,6 +53,7 @@ class Reconciler:
         checkpoint: Checkpoint,
         injector: Injector,
         enforcer: Enforcer,
+        resizer: Resizer,
         events: EventRecorder,
         unavailable: Callable[[], Condition | None],
     ) -> None:
@@ -66,6 +68,7 @@ class Reconciler:
         self._checkpoint = checkpoint
         self._injector = injector
         self._enforcer = enforcer
+        self._resizer = resizer
         self._events = events
         self._unavailable = unavailable
         self._grace = GracePeriod(max(_LEAST_GRACE_S, _GRACE_POLLS * options.poll_s))
@@ -106,6 +109,7 @@ class Reconciler:
         pods, survey, outage = self._node.live_pods, self.monitor.survey, self.monitor.outage
         self._checkpoint.keep_only({pod.metadata.uid for pod in pods})
         self._enforcer.reconcile(survey.driver_version)
+        self._resizer.reconcile(pods, self.allocatable.ceiling_mib)
         if outage:
             self._enforcer.forget_measurements()
             self._stranded.interrupt()
@@ -135,6 +139,7 @@ class Reconciler:
             cdi=cdi_names,
             has_gpu_operator=self._options.host.has_gpu_operator(),
             allocated=self._allocated(pods),
+            spare=self._resizer.spare,
         )
         self.capacity = capacity.compute(inputs, self.allocatable)
         self._set_status(
@@ -169,6 +174,7 @@ class Reconciler:
             conditions=conditions,
             violations=self._enforcer.watchdog.violations,
             stranded_pods=self._stranded.reports,
+            resizes=self._resizer.reports,
             load=self._load.sample,
         )
 
@@ -185,8 +191,15 @@ class Reconciler:
         awaited = {gpu for pod in arriving for gpu in self._checkpoint.gpus_of(pod)}
         return Allocated(requests=requested, containers=containers, slots=slots, awaited=awaited)
 
+    @property
+    def _lists_totals(self) -> bool:
+        totals, node = self.allocatable.totals, self._node.node
+        listed = requests.amounts(node.status.allocatable) if node else {}
+        return bool(totals) and all(listed.get(name, 0) >= totals[name] for name in totals)
+
     def _measure(self, survey: Survey) -> None:
         self._enforcer.measure(survey, self.capacity.gpus)
+        self._resizer.observe(self._node.pods.items, survey.readings, has_spare=self._lists_totals)
         now = time.monotonic()
         pods = ((pod, self._checkpoint.gpus_of(pod)) for pod in self._node.live_pods)
         self._stranded.observe(pods, survey, self.faults.by_gpu, now)

@@ -14,6 +14,7 @@ from vgpu_operator.actions.dispatcher import Dispatcher
 from vgpu_operator.actions.job_tracking import FinalizerRepair
 from vgpu_operator.actions.preempting import Preemptor
 from vgpu_operator.actions.quota_ordering import QuotaOrdering
+from vgpu_operator.actions.resizing import Resizer
 from vgpu_operator.status import gang_progress, queue_status, reservation_status
 from vgpu_operator.status.pod_group_status import PodGroupStatus
 from vgpu_operator.status.pod_status import PodStatus
@@ -83,14 +84,15 @@ class Leader:
         )
         binder = Binder(writer, self._throttle, handlers, self._informers, status)
         preemptor = Preemptor(writer, self._election.permit, handlers, status)
-        dispatcher = Dispatcher(handlers.planner, binder, preemptor, status)
+        resizer = Resizer(writer, self._outbox, handlers.resized)
+        dispatcher = Dispatcher(handlers.planner, binder, preemptor, resizer, status)
         metrics.LEADER.set(1)
         try:
             await tasks.race(self._election.hold(), self._lead(writer, dispatcher))
         finally:
             self._exported = None
             await dispatcher.stop()
-            self._election.loose_ends |= binder.left_loose_ends
+            self._election.loose_ends |= binder.left_loose_ends or resizer.left_loose_ends
             metrics.LEADER.set(0)
 
     async def _permit(self) -> None:
@@ -102,9 +104,12 @@ class Leader:
         if self._election.loose_ends:
             fields = self._informers.pending_pods
             await takeover.void_bindings(writer, fields=fields, schedulers=handlers.schedulers)
-            self._election.loose_ends = False
         # Our watch may lag behind the last leader's binds.
         await self._informers.bound_pods.relist().wait()
+        if self._election.loose_ends and (growing := handlers.resized.growing()):
+            await takeover.void_writes(writer, growing)
+            await self._informers.bound_pods.relist().wait()
+        self._election.loose_ends = False
         await self._informers.synced()
         ready = sum(not node.unready for node in handlers.planner.view.nodes.values())
         log.info(

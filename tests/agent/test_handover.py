@@ -10,6 +10,7 @@ from tests.support.builders import pod
 from tests.support.cluster import eventually
 from vgpu_agent import state
 from vgpu_agent.enforcement import driver_limits
+from vgpu_agent.slices import size_files
 from vgpu_api.client import paths
 from vgpu_cli.local.kubelet import container_id
 from vgpu_protos import deviceplugin_pb2 as pb
@@ -22,8 +23,9 @@ async def response_to(node, name, *slices, **limits):
 
 
 def mounts_of(response):
-    """Apart from those that only name a GPU."""
+    """Apart from those that only name a GPU, or tell a size."""
     mounts = {mount.container_path: Path(mount.host_path) for mount in response.mounts}
+    mounts.pop(size_files.FOLDER_IN_CONTAINER, None)
     return {path: source for path, source in mounts.items() if source != Path("/dev/null")}
 
 

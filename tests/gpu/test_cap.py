@@ -1,21 +1,13 @@
 """HAMi-core's library in containers that have exactly what the agent handed over."""
 
 import ctypes
-import os
-import struct
 import sys
 
 import pytest
 
-from tests.support.builders import MIB
 from vgpu_agent.enforcement import shared_region
 
 pytestmark = pytest.mark.usefixtures("libvgpu")
-
-
-def set_limit(tenant, mib):
-    with tenant.shared_region.open("r+b", buffering=0) as file:
-        os.pwrite(file.fileno(), struct.pack("Q", mib * MIB), shared_region.Layout.limit.offset)
 
 
 @pytest.mark.parametrize(
@@ -77,15 +69,43 @@ async def test_programs_start_where_the_loader_finds_no_driver(machine, tmp_path
     assert b"libcuda" not in loaded
 
 
-async def test_the_limit_can_be_changed_in_a_running_process(machine):
+async def test_a_resize_holds_in_a_running_process_and_after_a_restart(cluster, machine):
     tenant = await machine.launch("p", 4096)
+    await cluster.start_operator()
     process = await tenant.spawn()
     assert not await process.allocate(5000)
-    set_limit(tenant, 8192)
+
+    await cluster.resize("p", "main=8Gi")
+    await cluster.resize_answer("p", "Resized")
     assert await process.allocate(5000)
-    set_limit(tenant, 2048)
+    assert not await process.allocate(3000)
+
+    await cluster.resize("p", "main=2Gi")
+    await cluster.resize_answer("p", "Blocked")
+    used, cap = await process.memory()  # This call fails under a cap that is below the use.
+    assert 5000 < used <= cap <= used + 1
     assert not await process.allocate(2)
+
     await process.release()
+    await cluster.resize_answer("p", "Resized", "main=2Gi")
+    assert [await process.allocate(mib) for mib in (2000, 1000)] == [False, True]
+
+    await tenant.restart()
+    process = await tenant.spawn()
+    assert [await process.allocate(mib) for mib in (2000, 1000)] == [False, True]
+
+
+async def test_a_process_that_has_ended_holds_up_no_shrink(cluster, machine):
+    tenant = await machine.launch("p", 8192)
+    await cluster.start_operator()
+    process = await tenant.spawn()
+    assert await process.allocate(5000)
+    await process.end()
+
+    await cluster.resize("p", "main=2Gi")
+    await cluster.resize_answer("p", "Resized")
+    process = await tenant.spawn()
+    assert (await process.memory())[1] == 2048
     assert [await process.allocate(mib) for mib in (2000, 1000)] == [False, True]
 
 

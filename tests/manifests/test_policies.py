@@ -17,6 +17,7 @@ from vgpu_operator.writing.writer import Writer
 
 POLICIES = ("ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding")
 PINNED = "main.env.vgpu.io/NVIDIA_VISIBLE_DEVICES"
+RECORD = "vgpu.io/resize-record"
 ROLES = ("Namespace", "ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
 
 
@@ -90,6 +91,33 @@ async def test_the_operator_works_under_its_role_and_its_annotation_is_final(clu
     await cluster.kube.patch(paths.pod("default", "large"), waiting)
 
 
+async def test_a_tenant_may_ask_for_a_resize_and_only_the_operator_grants_it(cluster):
+    kubectl = cluster.plane.kubectl
+    kubectl("create", "serviceaccount", "tenant")
+    kubectl("create", "role", "tenant", "--verb=get,patch", "--resource=pods,pods/status")
+    kubectl("create", "rolebinding", "tenant", "--role=tenant", "--serviceaccount=default:tenant")
+    await cluster.add_node("n", 4096, status={"resizes": []})
+    operator = await cluster.start_operator(kubeconfig=kubeconfig_of(cluster, "vgpu-operator"))
+    await cluster.submit(pod("p", memory=1024))
+    await cluster.bound("p")
+    kubeconfig, path = (
+        kubeconfig_of(cluster, "tenant", namespace="default"),
+        paths.pod("default", "p"),
+    )
+    async with Kube.connect(Target(str(kubeconfig))) as tenant:
+        await tenant.patch(path, {"metadata": {"annotations": {"vgpu.io/resize": "main=2Gi"}}})
+        granted = (await cluster.resize_answer("p", "InProgress"))["metadata"]["annotations"]
+        larger = {"vgpu.io/slices": granted["vgpu.io/slices"].replace(":2048,", ":4096,")}
+        later = {RECORD: granted[RECORD].replace('"revision":1', '"revision":2')}
+        for annotations in larger, later, larger | later, {RECORD: None}:
+            for target in path, f"{path}/status":
+                write = tenant.patch(target, {"metadata": {"annotations": annotations}})
+                assert "is the operator's" in await refusal(write)
+        report = tenant.patch(f"{paths.VGPUNODES}/n/status", {"status": {"resizes": []}})
+        assert "forbidden" in await refusal(report)
+    assert "forbidden" not in operator.log
+
+
 async def test_another_scheduler_cannot_assign_slices(cluster):
     kubectl = cluster.plane.kubectl
     kubectl("create", "serviceaccount", "rival")
@@ -105,7 +133,7 @@ async def test_another_scheduler_cannot_assign_slices(cluster):
     async with Kube.connect(
         Target(str(kubeconfig_of(cluster, "rival", namespace="default")))
     ) as rival:
-        for key in "vgpu.io/slices", PINNED:
+        for key in "vgpu.io/slices", RECORD, PINNED:
             binding = {
                 "metadata": {"name": "p", "annotations": {key: "{}"}},
                 "target": {"name": "n"},

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.gpu.machine import LIBVGPU
+from tests.real_node import workloads
 from tests.real_node.tenants import CONTEXT_MIB
-from tests.real_node.workloads import cuda_pod, received
+from tests.real_node.workloads import container_id, cuda_pod, received
 
 pytestmark = [pytest.mark.root, pytest.mark.timeout(900), pytest.mark.usefixtures("stub_gpu")]
 
@@ -36,3 +38,33 @@ async def test_memory_is_attributed_to_the_pod_whose_process_holds_it(rig, tenan
 
     await process.end()
     await tenants.measured({"busy": 0, "idle": 0})
+
+
+async def test_a_notebook_grows_and_shrinks_and_another_pod_runs_in_the_freed_room(rig, tenants):
+    def size_inside():
+        return rig.plane.kubectl("exec", "notebook", "--", "cat", "/run/vgpu/memory_mib")
+
+    [notebook] = await rig.run(cuda_pod("notebook", memory=50 * 1024))
+    process = await tenants.spawn("notebook")
+    await rig.resize("notebook", "main=70Gi")
+    await rig.resize_answer("notebook", "Resized")
+    assert size_inside() == "71680\n"
+    assert await process.allocate(60 * 1024)
+
+    # The two request 110 GiB of the kubelet, whose GPU has 80.
+    await rig.submit(workloads.pod("second", memory=60 * 1024))
+    await rig.resize("notebook", "main=8Gi")
+    await rig.resize_answer("notebook", "Blocked", "uses 61")
+    await rig.waiting("second")
+    await process.release()
+    second = await rig.running("second")
+    assert size_inside() == "8192\n"
+    assert await process.allocate(7 * 1024)
+    if LIBVGPU:
+        assert not await process.allocate(1024)
+
+    await rig.restart("kubelet")
+    await rig.submit_patiently(workloads.pod("third", memory=10 * 1024))
+    await rig.running("third")
+    for pod in notebook, second:
+        assert container_id(await rig.running(pod["metadata"]["name"])) == container_id(pod)

@@ -6,13 +6,15 @@ import json
 import time
 
 import aiohttp
+import msgspec
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import builders
-from vgpu_api import names
+from vgpu_api import names, resizes
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_api.k8s import timestamp
+from vgpu_api.k8s.pods import Pod
 from vgpu_cli.local.processes import VGPU, Processes, free_port
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/vgpu-operator"
@@ -26,6 +28,7 @@ _EMPTIED = [
     paths.VOLUMES,
     paths.events("default"),
     "/api/v1/namespaces/default/resourcequotas",
+    "/api/v1/namespaces/default/limitranges",
     "/api/v1/namespaces/default/persistentvolumeclaims",
     "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     "/apis/coordination.k8s.io/v1/namespaces/default/leases",
@@ -194,6 +197,21 @@ class Cluster:
 
     async def set_phase(self, name, phase):
         await self.kube.patch(f"{paths.pod('default', name)}/status", {"status": {"phase": phase}})
+
+    async def resize(self, name, sizes):
+        annotations = {names.RESIZE: sizes}
+        await self.kube.patch(
+            paths.pod("default", name), {"metadata": {"annotations": annotations}}
+        )
+
+    async def resize_answer(self, name, reason, words=""):
+        """Waits for the pod's resize to have this reason and these words, and returns the pod."""
+
+        def is_answered(pod):
+            answer = resizes.answer_of(msgspec.convert(pod, Pod))
+            return answer and answer.reason == reason and words in answer.message
+
+        return await self.pod_when(name, is_answered)
 
     async def pod_when(self, name, test):
         async def check():

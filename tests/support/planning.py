@@ -19,7 +19,8 @@ from vgpu_api.vgpunodes import VGPUNode
 from vgpu_operator.actions.binding import Binder
 from vgpu_operator.actions.dispatcher import Dispatcher
 from vgpu_operator.actions.preempting import Preemptor
-from vgpu_operator.core.decisions import Bind, Nominate, Unschedulable
+from vgpu_operator.actions.resizing import Resizer
+from vgpu_operator.core.decisions import Bind, Nominate, ResizeAnswered, Unschedulable
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.parsing import groups, policies
 from vgpu_operator.parsing import nodes as parse_nodes
@@ -67,6 +68,8 @@ class Plan:
         self.api = FakeApi(self._report)
         self.manifests, self._groups = self.api.manifests, {}
         self.queues, self.holds, self._nodes, self._vgpunodes = {}, [], {}, {}
+        self.answers = {}
+        """By pod, how its resize stands."""
 
         outbox = SimpleNamespace(put=_ignore, cancel=_ignore, post=_ignore, warn=_ignore)
         watches = SimpleNamespace(
@@ -77,7 +80,8 @@ class Plan:
         self.handlers.listener, self.diagnoses = status, status.diagnoses
         binder = Binder(writer, Throttle(math.inf, 1), self.handlers, watches, status)
         preemptor = Preemptor(writer, _permit, self.handlers, status)
-        self._dispatcher = Dispatcher(self.planner, binder, preemptor, status)
+        resizer = Resizer(writer, outbox, self.handlers.resized)
+        self._dispatcher = Dispatcher(self.planner, binder, preemptor, resizer, status)
 
     @property
     def now(self):
@@ -174,6 +178,10 @@ class Plan:
         self.manifests[name]["metadata"]["annotations"][names.PROVISIONAL] = mark
         self.api.store(self.manifests[name])
 
+    def resize(self, name, sizes):
+        self.manifests[name]["metadata"]["annotations"][names.RESIZE] = sizes
+        self.api.store(self.manifests[name])
+
     def hang(self, kind, *pods):
         """From now on, such writes never get through: to these pods, or else to any."""
         self.fail(kind, FakeApi.HANG, *pods)
@@ -223,6 +231,12 @@ class Plan:
         """Runs another of the leader's jobs beside the planner."""
         self._jobs.append(self._loop.create_task(job))
 
+    def start_at_once(self, job):
+        """Runs a job that never has to wait."""
+        task = self._loop.create_task(job)
+        self._loop.run_ready()
+        task.result()
+
     def step(self):
         """Takes one step of the planner, and makes the writes that follow from it."""
         self._loop.run_ready()
@@ -237,6 +251,8 @@ class Plan:
             raise decision.error
         if isinstance(decision, Nominate):
             self.holds.append(decision)
+        if isinstance(decision, ResizeAnswered):
+            self.answers[decision.uid] = decision.answer
         self._loop.call_soon(self._dispatcher.carry_out, decision)
         self._loop.run_ready()
 

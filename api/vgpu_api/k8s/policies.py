@@ -97,6 +97,26 @@ class ResourceQuota(Object, frozen=True):
     status: QuotaStatus = msgspec.field(default_factory=QuotaStatus)
 
 
+class LimitRangeItem(Model, frozen=True):
+    """The least and the most that each container, or each pod, may ask for."""
+
+    type: str = ""
+    min: Quantities = {}
+    max: Quantities = {}
+
+
+class LimitRangeSpec(Model, frozen=True):
+    """A LimitRange's `spec`."""
+
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(Object, frozen=True):
+    """A LimitRange. Kubernetes holds new pods to it, and we hold resizes."""
+
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
 class PriorityClass(Object, frozen=True):
     """A PriorityClass, which gives its pods a priority and a preemption policy."""
 

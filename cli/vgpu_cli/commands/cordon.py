@@ -76,13 +76,11 @@ def drain(
 
     from vgpu_api.client.kube import Kube
     from vgpu_api.client.kubeconfig import Target
-    from vgpu_api.k8s import duration
     from vgpu_cli.repair import cordons
     from vgpu_cli.repair.drain import Drain
 
     async def command() -> None:
-        # `doctor --timeout` takes plain seconds, so that is understood here too.
-        timeout_s = duration.seconds(f"{timeout}s" if timeout.isdecimal() else timeout, "--timeout")
+        timeout_s = flags.timeout_in(timeout)
         async with Kube.connect(Target(kubeconfig, context)) as kube:
             say = functools.partial(_say, dry_run)
             draining = Drain(
@@ -93,7 +91,7 @@ def drain(
                 delete_emptydir_data=delete_emptydir_data,
                 say=say,
             )
-            await (draining.rehearse() if dry_run else draining.run(timeout_s or None))
+            await (draining.rehearse() if dry_run else draining.run(timeout_s))
 
     running.run(command())
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from vgpu_api import names, slices, text
+from vgpu_api import names, resizes, slices, text
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s import pods
 from vgpu_api.slices import Slices
@@ -41,6 +41,7 @@ class Explanation(Report, kw_only=True):
     message: str
     node: str = ""
     slices: Slices = {}
+    resize: str = ""
     eviction: str = ""
     victims: list[str] = []
     evicted_for: str = ""
@@ -78,6 +79,7 @@ def without_planning(handlers: EventHandlers, pod: pods.Pod) -> Explanation | No
         allocation = view.allocations[uid]
         report = answer("Bound", f"Bound to {_place(allocation.node, allocation.slices)}")
         report.node, report.slices = allocation.node, allocation.slices
+        report.resize = _resize_of(pod)
         return report
     if pod.spec.scheduler_name not in handlers.schedulers:
         other = pod.spec.scheduler_name or names.DEFAULT_SCHEDULER
@@ -99,6 +101,13 @@ def without_planning(handlers: EventHandlers, pod: pods.Pod) -> Explanation | No
 
 def _as_pending(handlers: EventHandlers, pod: pods.Pod) -> PendingPod:
     return parse_pods.waiting(pod, handlers.owners.of_pending(pod, handlers.pending_pod) or ())
+
+
+def _resize_of(pod: pods.Pod) -> str:
+    if answer := resizes.answer_of(pod):
+        return answer.message
+    is_asked = pod.metadata.annotations.get(names.RESIZE, "").strip()
+    return "The operator has not answered yet." if is_asked else ""
 
 
 def _outcome(key: str, uid: str, outcome: Plan | Diagnosis) -> Explanation:
@@ -162,6 +171,8 @@ def draw(report: Explanation) -> Iterator[str]:
     if report.workload:
         yield from report.workload.lines()
     yield text.printable(f"{report.pod}: {report.message}" if report.pod else report.message)
+    if report.resize:
+        yield text.printable(f"Resize: {report.resize}")
     yield from (text.printable(f"Warning: {warning}") for warning in report.warnings)
     yield from (f"Evicts {victim}" for victim in report.victims)
     if report.evicted_for:

@@ -16,6 +16,14 @@ spec:
       expression: >-
         oldObject != null &&
         request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:vgpu-operator'
+    # One that runs outside the cluster counts too.
+    - name: byAnyOperator
+      expression: >-
+        request.?subResource.orValue('') == 'status' && {{ include "vgpu.isOperator" . }}
+    - name: resizes
+      expression: >-
+        oldObject != null && object.metadata.?annotations[?'vgpu.io/resize-record'] !=
+        oldObject.metadata.?annotations[?'vgpu.io/resize-record']
   validations:
     - expression: >-
         oldObject != null || object.spec.?nodeName.orValue('') == '' ||
@@ -25,8 +33,11 @@ spec:
         on kubernetes.io/hostname
     - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/slices'] ==
-        oldObject.metadata.?annotations[?'vgpu.io/slices']
-      message: annotation vgpu.io/slices is the operator's; for another slice, recreate the pod
+        oldObject.metadata.?annotations[?'vgpu.io/slices'] ||
+        (variables.bound && variables.resizes && variables.byAnyOperator)
+      message: annotation vgpu.io/slices is the operator's; for more or less memory, use vgpu resize
+    - expression: "!variables.resizes || (variables.bound && variables.byAnyOperator)"
+      message: annotation vgpu.io/resize-record is the operator's; use vgpu resize
     - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/asked'] ==
         oldObject.metadata.?annotations[?'vgpu.io/asked']
@@ -40,8 +51,7 @@ spec:
         an annotation under env.vgpu.io is the operator's; for another slice, recreate the pod
     - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/hold'] ==
-        oldObject.metadata.?annotations[?'vgpu.io/hold'] ||
-        (request.?subResource.orValue('') == 'status' && {{ include "vgpu.isOperator" . }})
+        oldObject.metadata.?annotations[?'vgpu.io/hold'] || variables.byAnyOperator
       message: annotation vgpu.io/hold is the operator's
     - expression: >-
         !variables.bound || (['vgpu.io/queue', 'vgpu.io/gang'].all(key,
@@ -90,7 +100,7 @@ spec:
   validations:
     - expression: >-
         !object.metadata.?annotations.orValue({}).exists(key,
-        key == 'vgpu.io/slices' || key.contains('.env.vgpu.io/')) ||
+        key in ['vgpu.io/slices', 'vgpu.io/resize-record'] || key.contains('.env.vgpu.io/')) ||
         {{ include "vgpu.isOperator" . }}
       message: >-
         only the operator assigns slices; remove the annotation vgpu.io/slices, and those under

@@ -27,7 +27,7 @@ rules:
   - {apiGroups: [""], resources: [resourcequotas/status], verbs: [patch]}
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [apps], resources: [replicasets/status, statefulsets/status], verbs: [patch]}
-  - {apiGroups: [""], resources: [nodes, namespaces, resourcequotas], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes, namespaces, resourcequotas, limitranges], verbs: [list, watch]}
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [list, watch, patch]

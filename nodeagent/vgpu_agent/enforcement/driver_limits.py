@@ -4,7 +4,9 @@ import asyncio
 import dataclasses
 import functools
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+
+import msgspec
 
 from vgpu_agent.enforcement import cgroups
 from vgpu_agent.gpus import nvml, threads
@@ -13,6 +15,7 @@ from vgpu_agent.gpus.sensor import Sensor
 from vgpu_agent.host import Host
 from vgpu_agent.node.view import NodeView
 from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.quantity import MIB
 from vgpu_api.process import tasks
 from vgpu_api.slices import Slice
@@ -53,9 +56,14 @@ class DriverLimits:
         # These were limited before they ran, so NVIDIA's hook may since have changed the limit.
         self._limited_early: set[str] = set()
         self._failing_since: dict[str, float] = {}
+        # By pod UID and name, the MiB that each shrinking container last used of its GPUs.
+        self._used_mib: dict[tuple[str, str], Sequence[int]] = {}
 
     def reconcile(self, version: str) -> None:
         self._changed.set()
+        for key in list(self._used_mib):
+            if not ((grant := self._checkpoint.of(*key)) and grant.target):
+                del self._used_mib[key]
         if version != self._version or not self._node.profile.driver_limits:
             self._version, self._failure = version, ""
             self._refusals, self._limited = {}, {}
@@ -80,13 +88,29 @@ class DriverLimits:
         """It stays true after a failure, since only a new try can show that the failure is over."""
         return self._node.profile.driver_limits and not self._lacks
 
+    def follow(self, grant: Grant, used_mib: Sequence[int]) -> None:
+        """Has a shrinking container's limits come down as far as this use allows."""
+        self._used_mib[grant.uid, grant.container] = used_mib
+        self._changed.set()
+
+    def has_set(self, pod: Pod, grant: Grant) -> bool:
+        """Whether the container has the limits that are wanted, or needs none."""
+        for status in pod.status.containers:
+            if status.name == grant.container and status.state.running:
+                limited = self._limited.get(status.runtime_id)
+                return limited.slices == grant.wanted if limited else not self.active
+        return True
+
     def before_start(self, grants: list[Grant]) -> None:
         """The kubelet starts a pod's containers one by one, so the next new cgroup is this one's.
 
         With several grants for the same slots, the largest holds until the pod's status says more.
         """
         if grants and self._worth_trying:
-            grant = max(grants, key=lambda grant: sum(each.memory_mib for each in grant.slices))
+            for shrinking in (each for each in grants if each.target):
+                self.follow(shrinking, [0] * len(shrinking.slices))
+            capped = map(self._capped, grants)
+            grant = max(capped, key=lambda grant: sum(each.memory_mib for each in grant.slices))
             earlier = set(cgroups.of_containers(grant.uid, self._host))
             self._starting[grant.uid] = _Start(grant, earlier, time.monotonic() + _LOOK_FOR_S)
             self._changed.set()
@@ -129,7 +153,11 @@ class DriverLimits:
             for status in pod.status.containers:
                 grant = self._checkpoint.of(pod.metadata.uid, status.name)
                 if grant and status.state.running and not pod.metadata.deletion_timestamp:
-                    yield status.runtime_id, grant
+                    yield status.runtime_id, self._capped(grant)
+
+    def _capped(self, grant: Grant) -> Grant:
+        used_mib = self._used_mib.get((grant.uid, grant.container))
+        return msgspec.structs.replace(grant, slices=grant.caps_at(used_mib)) if used_mib else grant
 
     async def _limit(self, container_id: str, paths: dict[str, str], grant: Grant) -> str:
         """Returns what went wrong, if anything. The next change or poll tries again."""
@@ -147,6 +175,8 @@ class DriverLimits:
                     return problem
                 self._refusals.pop(held.gpu, None)
         self._limited[container_id] = grant
+        if grant.revision:  # Its resize may now be reported as done.
+            self._node.changes.notify()
         return ""
 
     def _set(self, cgroup: str, held: Slice) -> None:

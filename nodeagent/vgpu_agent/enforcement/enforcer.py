@@ -37,8 +37,8 @@ class Enforcer:
         self._checkpoint = checkpoint
         self._host = host
         self._libraries = Libraries(state_dir)
-        self._driver_limits = DriverLimits(sensor, host, node, checkpoint)
-        self.levels = Levels(node, self._driver_limits, self._libraries if preloads else None)
+        self.driver_limits = DriverLimits(sensor, host, node, checkpoint)
+        self.levels = Levels(node, self.driver_limits, self._libraries if preloads else None)
         self.preload = Preload(state_dir, self._libraries)
         self.watchdog = Watchdog(events.record_rarely)
         self.foreign = ForeignMemory()
@@ -46,16 +46,16 @@ class Enforcer:
 
     async def run(self) -> None:
         self.preload.prepare(*self._checkpoint.all())
-        await self._driver_limits.run()
+        await self.driver_limits.run()
 
     def reconcile(self, driver_version: str) -> None:
         self._libraries.refresh()
         self.preload.clean_up(self._checkpoint.all())
-        self._driver_limits.reconcile(driver_version)
+        self.driver_limits.reconcile(driver_version)
 
     def before_start(self, grants: list[Grant]) -> None:
         self.preload.prepare(*grants, starting=True)
-        self._driver_limits.before_start(grants)
+        self.driver_limits.before_start(grants)
 
     def measure(self, survey: Survey, advertised: Container[str]) -> None:
         """`advertised` has the UUIDs of the GPUs that we share. Others' pods may use the rest."""

@@ -3,7 +3,7 @@
 import logging
 import posixpath
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from vgpu_agent import state
@@ -66,6 +66,23 @@ class Preload:
                 except OSError as error:  # The kubelet calls again before it starts the container.
                     log.error("cannot make the files that %s mounts: %s", grant.pod, error)
 
+    def seeds_for(self, library: str) -> bool:
+        return bool(library) and self._libraries.can_seed_for(library)
+
+    def set_limits(self, grant: Grant, *, ended: Sequence[int] = ()) -> tuple[int, ...]:
+        """Changes a running container's caps, and returns the MiB that its library counts.
+
+        It goes on counting ended processes. A count that is exactly `ended` has only those.
+        """
+        nothing = (0,) * len(grant.slices)
+        if not grant.is_seeded:
+            return nothing
+        return shared_region.set_limits(
+            self._region_of(grant),
+            len(grant.slices),
+            lambda counted: grant.caps_at(nothing if counted == ended else counted),
+        )
+
     def _make_paths(self, grant: Grant) -> None:
         for folder in self._cache_of(grant), self._lock:
             folder.mkdir(parents=True, exist_ok=True)
@@ -83,7 +100,7 @@ class Preload:
     def _make_region(self, grant: Grant, *, anew: bool) -> None:
         region = self._region_of(grant)
         if self._libraries.can_seed_for(grant.library) and (anew or not region.exists()):
-            state.write_atomically(region, shared_region.seed(grant.slices), mode=0o666)
+            state.write_atomically(region, shared_region.seed(grant.wanted), mode=0o666)
         if anew:
             (self._cache_of(grant) / "usage").unlink(missing_ok=True)
 

@@ -7,8 +7,11 @@ wrong ones. It leaves a filled one alone, so the agent fills it first.
 import contextlib
 import ctypes
 import io
-from collections.abc import Sequence
+import os
+import struct
+from collections.abc import Callable, Sequence
 from ctypes import c_char, c_int32, c_uint32, c_uint64
+from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
 
@@ -21,6 +24,10 @@ from vgpu_api.slices import Slice
 PATHS_IN_CONTAINER = (variables.SHARED_REGION_PATH, "/tmp/cudevshr.cache")
 
 _GPUS = 16
+_PROCESSES = 1024
+_PROCESS_BYTES = 1960
+_TOTALS_OF_PROCESS = struct.Struct("8x" + "32xQ24x" * _GPUS)  # The bytes that it has of each GPU.
+_MOST_WRITES = 4
 _INITIALIZED = 19920718
 _UNTHROTTLED = 100
 _Semaphore = c_uint64 * 4
@@ -41,7 +48,7 @@ class Layout(ctypes.Structure):
         ("uuids", c_char * 96 * _GPUS),
         ("limit", c_uint64 * _GPUS),
         ("sm_limit", c_uint64 * _GPUS),
-        ("procs", c_char * 1960 * 1024),
+        ("procs", c_char * _PROCESS_BYTES * _PROCESSES),
         ("proc_num", c_int32),
         ("utilization_switch", c_int32),
         ("recent_kernel", c_int32),
@@ -66,6 +73,39 @@ def seed(slices: Sequence[Slice]) -> bytes:
         sem_postinit=_UNLOCKED,
     )
     return bytes(region)
+
+
+def set_limits(
+    path: Path, gpus: int, caps_at: Callable[[Sequence[int]], Sequence[Slice]]
+) -> tuple[int, ...]:
+    """Sets the limits that suit the library's own count of each GPU, and returns that, in MiB.
+
+    It counts again after each write, in case an allocation has just got in under the old limit.
+    """
+    written = None
+    with path.open("r+b", buffering=0) as file:
+        for _ in range(_MOST_WRITES):
+            caps = caps_at(counted := _counted(file.fileno(), gpus))
+            if (limits := [each.memory_mib * MIB for each in caps[:_GPUS]]) == written:
+                break
+            os.pwrite(file.fileno(), struct.pack(f"{len(limits)}Q", *limits), Layout.limit.offset)
+            written = limits
+    return counted
+
+
+def _counted(file: int, gpus: int) -> tuple[int, ...]:
+    """The container can write the file, so it may hold anything, or be cut short."""
+
+    def read(size: int, offset: int) -> bytes:
+        return os.pread(file, size, offset).ljust(size, b"\0")
+
+    (count,) = struct.unpack("i", read(4, Layout.proc_num.offset))
+    slots = read(max(0, min(count, _PROCESSES)) * _PROCESS_BYTES, Layout.procs.offset)
+    totals = [
+        _TOTALS_OF_PROCESS.unpack_from(slots, at) for at in range(0, len(slots), _PROCESS_BYTES)
+    ]
+    sums = (sum(each[gpu] for each in totals) if gpu < _GPUS else 0 for gpu in range(gpus))
+    return tuple(-(-total // MIB) for total in sums)
 
 
 def is_open_in(pid: int, host: Host) -> bool:

@@ -60,6 +60,7 @@ class Inputs:
     cdi: Container[str]  # The UUIDs of the GPUs that are handed over by CDI.
     has_gpu_operator: bool
     allocated: Allocated
+    spare: Amounts  # What shrunk pods still request, and others may have.
 
 
 def compute(inputs: Inputs, before: Allocatable) -> Capacity:
@@ -139,8 +140,9 @@ def _totals(gpus: Sequence[AdvertisedGpu], inputs: Inputs) -> Amounts:
     }
     if inputs.has_gpu_operator:
         totals[names.GPU_OPERATOR_MARK] = len(gpus)
+    requested = inputs.allocated.requests
     return {
-        name: max(total, min(LARGEST, inputs.allocated.requests.get(name, 0)))
+        name: min(LARGEST, max(total + inputs.spare.get(name, 0), requested.get(name, 0)))
         for name, total in totals.items()
     }
 

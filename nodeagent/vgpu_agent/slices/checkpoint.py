@@ -1,6 +1,6 @@
 """What each container was given. The kubelet's own records omit init containers and UIDs."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -22,6 +22,20 @@ class Grant(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     slices: tuple[Slice, ...]
     whole: bool = False
     library: str = ""  # The file name of the preloaded library, if there is one.
+    is_seeded: bool = False  # Whether we write the library's limits, and so can change them.
+    revision: int = 0  # That of the last resize that it has taken up.
+    target: tuple[Slice, ...] = ()  # What it is shrinking to.
+
+    @property
+    def wanted(self) -> tuple[Slice, ...]:
+        return self.target or self.slices
+
+    def caps_at(self, used_mib: Sequence[int]) -> tuple[Slice, ...]:
+        """As near to what is wanted as they can be without going below the use."""
+        return tuple(
+            Slice(held.gpu, min(held.memory_mib, max(wanted.memory_mib, mib)), held.cores)
+            for held, wanted, mib in zip(self.slices, self.wanted, used_mib, strict=True)
+        )
 
 
 class Checkpoint:
@@ -56,6 +70,12 @@ class Checkpoint:
         running = {each.name for each in pod.status.init_container_statuses if each.state.running}
         lasting, *initial = pod.spec.phases(self.by_pod.get(pod.metadata.uid, {}))
         return next((phase for phase in initial if phase[-1] in running), lasting)
+
+    def admitted_besides(self, pod: Pod, pods: Iterable[Pod]) -> Iterator[tuple[Pod, Slices]]:
+        for other in pods:
+            uid = other.metadata.uid
+            if (uid in self.by_pod or other.status.start_time) and uid != pod.metadata.uid:
+                yield other, self.slices_of(other)
 
     def awaits_admission(self, pod: Pod) -> bool:
         """Whether the kubelet has yet to ask for one of the pod's slices."""

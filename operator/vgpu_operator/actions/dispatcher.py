@@ -8,12 +8,15 @@ from vgpu_api.process import tasks
 from vgpu_operator import metrics
 from vgpu_operator.actions.binding import Binder
 from vgpu_operator.actions.preempting import Preemptor
+from vgpu_operator.actions.resizing import Resizer
 from vgpu_operator.core.decisions import (
     Bind,
     ConfirmGang,
     Decision,
     Disband,
     Nominate,
+    Resize,
+    ResizeAnswered,
     Unschedulable,
     WarnIdle,
 )
@@ -33,7 +36,12 @@ class Dispatcher:
     """Steps the planner for one term as leader."""
 
     def __init__(
-        self, planner: Planner, binder: Binder, preemptor: Preemptor, pod_status: PodStatus
+        self,
+        planner: Planner,
+        binder: Binder,
+        preemptor: Preemptor,
+        resizer: Resizer,
+        pod_status: PodStatus,
     ) -> None:
         self.woken = asyncio.Event()
         """The planner sets this after each event."""
@@ -41,6 +49,7 @@ class Dispatcher:
         self._planner = planner
         self._binder = binder
         self._preemptor = preemptor
+        self._resizer = resizer
         self._pod_status = pod_status
 
     async def run(self) -> None:
@@ -79,6 +88,10 @@ class Dispatcher:
                 self._preemptor.confirm(decision)
             case WarnIdle():
                 self._pod_status.idle_warnings.warn(decision)
+            case Resize():
+                self._resizer.resize(decision)
+            case ResizeAnswered():
+                self._resizer.answer(decision)
             case Unschedulable(pods, diagnosis, error):
                 if error:
                     log.error("the planner failed on %s", pods[0].name, exc_info=error)
@@ -88,5 +101,6 @@ class Dispatcher:
 
     async def stop(self) -> None:
         self._preemptor.stop()
+        self._resizer.stop()
         self._planner.end_term()
         await self._binder.stop()

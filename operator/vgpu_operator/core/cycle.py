@@ -10,7 +10,7 @@ from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.decisions import Decisions, Unschedulable
 from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis
-from vgpu_operator.core.model.requests import Plan, Request
+from vgpu_operator.core.model.requests import Plan, Request, Requester
 from vgpu_operator.core.nominations.fence import Fencing
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.nominations.nominator import Nominator
@@ -50,6 +50,11 @@ class Cycle:
     decisions: Decisions
     plan_ids: Iterator[str]
     _in_background: dict[Entry, "_Try"] = dataclasses.field(default_factory=dict)
+
+    def next_requester(self) -> Requester | None:
+        self.hints.activate()
+        entry = self.queue.active.first()
+        return entry.requester if entry else None
 
     def try_active(self) -> bool:
         """Returns False where no entry is active."""

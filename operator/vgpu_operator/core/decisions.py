@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from vgpu_api import text
 from vgpu_api.holds import HoldRecord
+from vgpu_api.resizes import Answer, Record
 from vgpu_operator.core.model import idle
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import PendingPod
@@ -103,11 +104,27 @@ class WarnIdle(NamedTuple):
     idle_after_s: int
 
 
+class Resize(NamedTuple):
+    """Write these slices and their record onto this version of a running pod."""
+
+    after: Allocation
+    record: Record
+    version: str
+    grows: bool  # If so, the room is already booked.
+
+
+class ResizeAnswered(NamedTuple):
+    """Tell this pod how its resize stands. There is no answer where it asks for none."""
+
+    uid: str
+    answer: Answer | None
+
+
 class Busy:
     """There is nothing to do after this step, but there are more steps to come."""
 
 
-Decision = Bind | Nominate | Unschedulable | Disband | ConfirmGang | WarnIdle | Busy
+Decision = Bind | Nominate | Unschedulable | Disband | ConfirmGang | WarnIdle | Resize | ResizeAnswered | Busy
 
 Decisions = collections.deque[Decision]
 """Those that have been made, and not yet handed back."""

@@ -9,6 +9,7 @@ from vgpu_api import names
 from vgpu_api.fences import FenceRecord
 from vgpu_api.holds import HoldRecord
 from vgpu_api.k8s.objects import Object
+from vgpu_api.vgpunodes import ResizeReport
 from vgpu_operator.core.background import Background
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.cycle import Cycle
@@ -19,6 +20,7 @@ from vgpu_operator.core.decisions import (
     Decisions,
     Disband,
     Nominate,
+    Resize,
     Unschedulable,
 )
 from vgpu_operator.core.model.allocations import Allocation, State
@@ -29,9 +31,11 @@ from vgpu_operator.core.model.policies import Cap, Pdb
 from vgpu_operator.core.model.queue_tree import Queue
 from vgpu_operator.core.model.reasons import ClusterEvent, Code
 from vgpu_operator.core.model.reservations import Reservation
+from vgpu_operator.core.model.resizes import Limit, Wish
 from vgpu_operator.core.model.rivals import Bars, Permit, Rival
 from vgpu_operator.core.nominations import recovery
 from vgpu_operator.core.nominations.fences import Fences
+from vgpu_operator.core.nominations.growth_fences import GrowthFences
 from vgpu_operator.core.nominations.idle_work import IdleWork
 from vgpu_operator.core.nominations.nominator import Nominator
 from vgpu_operator.core.nominations.replacements import Replacements
@@ -46,6 +50,7 @@ from vgpu_operator.core.queue.idle_replacements import IdleReplacements
 from vgpu_operator.core.queue.partial_gangs import PartialGangs
 from vgpu_operator.core.queue.pre_enqueue import PreEnqueue
 from vgpu_operator.core.queue.scheduling_queue import SchedulingQueue
+from vgpu_operator.core.resizing.resizes import Resizes
 from vgpu_operator.core.rivals.barring import Barring
 from vgpu_operator.core.rivals.rivals import Rivals
 from vgpu_operator.core.rivals.turns import Turns
@@ -122,7 +127,9 @@ class Planner:
             on_review=self._reservations_reviewed,
         )
         self._starvation = Starvation(cache, queue, policy, background, timers, reservations.room)
-        self._fences = Fences(cache, self._starvation, Replacements(cache, timers), reservations)
+        replacements, growths = Replacements(cache, timers), GrowthFences(cache, timers)
+        self._fences = Fences(cache, self._starvation, replacements, reservations, growths)
+        self._resizes = Resizes(cache, growths, reservations.room, timers, decisions)
         self._cycle = Cycle(
             cache=cache,
             policy=policy,
@@ -260,6 +267,17 @@ class Planner:
             self._cache.set_caps(caps)
             self._nominator.doubt_all()
             self._hints.quotas_changed(changed)
+            self._resizes.retry_all()
+
+    @_event
+    def set_limit_ranges(self, limits: Mapping[str, Sequence[Limit]]) -> None:
+        """`limits` is by namespace."""
+        self._resizes.set_limits(limits)
+
+    @_event
+    def set_resize_reports(self, node: str, reports: Iterable[ResizeReport] | None) -> None:
+        """None says that the node's agent cannot resize."""
+        self._resizes.set_reports(node, reports)
 
     @_event
     def pod_pending(self, pod: PendingPod) -> None:
@@ -280,12 +298,12 @@ class Planner:
         self._withdraw(uid)
 
     @_event
-    def pod_seen(self, allocation: Allocation) -> None:
+    def pod_seen(self, allocation: Allocation, wish: Wish | None = None) -> None:
         """Takes in any scheduler's pod that is on a node, or a gang's pod that has succeeded."""
         self._withdraw(allocation.uid)
         if allocation.uid not in self._cache.allocations and allocation.counts.room:
             self._policy.saw(allocation)
-        self._cache.observe(allocation)
+        self._cache.observe(self._resizes.seen(allocation, wish) if wish else allocation)
 
     @_event
     def bound_pod_gone(self, uid: str) -> None:
@@ -390,6 +408,7 @@ class Planner:
         self._nominator.drop_where(lambda nomination: True)
         self._nominator.spare(list(self._cache.evicting))
         self._pre_enqueue.forget_history()
+        self._resizes.forget_writes()
         self._fences.lift_all()
 
     def stand_by(self) -> None:
@@ -427,6 +446,8 @@ class Planner:
             return True
         if self._background.is_due:
             return self._background.run_quantum()
+        if self._resizes.has_work and self._resizes.work(self._cycle.next_requester()):
+            return True
         if self._cycle.try_active():
             return True
         self._chores.rotate()  # They take turns, so that neither can starve the other.
@@ -454,6 +475,8 @@ class Planner:
                         v for v in victims if v.allocation.uid in self._cache.evicting
                     ):
                         return decision._replace(victims=left)
+                case Resize() if not self._resizes.is_sent(decision):
+                    pass
                 case Nominate(name) if name not in self._nominator.by_id:
                     pass
                 case _:
@@ -472,6 +495,7 @@ class Planner:
         self._background.abandon_all()  # A victim that was legal may no longer be.
         self._nominator.doubt_all()
         self._hints.rules_changed()
+        self._resizes.retry_all()
 
     def _node_changed(self, name: str) -> None:
         self._changed_nodes.add(name)
@@ -479,6 +503,7 @@ class Planner:
         self._nominator.doubt(name)
         self._starvation.node_changed(name)
         self._reservations.doubt(name)
+        self._resizes.doubt(name)
 
     def _reservations_reviewed(self, nodes: set[str]) -> None:
         if nodes:
@@ -486,6 +511,7 @@ class Planner:
         for name in nodes:
             self._hints.node_changed(name)
             self._starvation.node_changed(name)
+            self._resizes.doubt(name)
         for entry in self._queue.refused():
             if entry.diagnosis and entry.diagnosis.code is Code.RESERVED:
                 self._queue.defer(entry)  # What kept it from being lent the room may have passed.

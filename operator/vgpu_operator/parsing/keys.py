@@ -28,6 +28,8 @@ _KNOWN = {
         names.GANG_SUCCEEDED,
         names.SLICES,
         names.HOLD,
+        names.RESIZE,
+        names.RESIZE_RECORD,
         names.PROVISIONAL,
         names.TAKEOVER,
         names.WOKEN,

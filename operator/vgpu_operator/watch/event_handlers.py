@@ -24,6 +24,7 @@ from vgpu_operator.parsing.dialects.options import DEFAULT, DialectOptions
 from vgpu_operator.watch.agent_pods import AgentPods
 from vgpu_operator.watch.gang_pods import GangPods
 from vgpu_operator.watch.owners import Owners
+from vgpu_operator.watch.resized_pods import ResizedPods
 from vgpu_operator.watch.translated_pods import TranslatedPods
 
 
@@ -62,6 +63,7 @@ class EventHandlers:
         self.owners = Owners()
         self.agents = AgentPods(self._agent_changed)
         self.translated = TranslatedPods()
+        self.resized = ResizedPods()
         self.gang_pods = GangPods(planner.view)
         self.on_report: Callable[[str, Report], None] = lambda node, report: None
         self._assignments: dict[str, Assignment] = {}
@@ -131,18 +133,21 @@ class EventHandlers:
     def bound_pod(self, source: pods.Pod) -> None:
         self.agents.seen(source)
         assignment = self._assignment_of(source)
+        if resized := self.resized.seen(source, assignment) if assignment.containers else None:
+            assignment = resized.assignment
         ours = assignment.containers or source.spec.scheduler_name in self.schedulers
         if ours:
             self.translated.seen(source)
         owners = self.owners.of_placed(source, self.bound_pod) if ours else ()
         allocation = parse_pods.bound(source, assignment if ours else None, owners)
-        self.planner.pod_seen(allocation)
+        self.planner.pod_seen(allocation, resized and resized.wish)
         if ours:
             self.gang_pods.seen(source, allocation.membership)
         self.pending_pod_gone(source.metadata.uid)
 
     def bound_pod_gone(self, uid: str) -> None:
         self.agents.gone(uid)
+        self.resized.gone(uid)
         self.translated.gone(uid)
         self.owners.forget(uid, self.bound_pod, may_have_changed=True)
         self.gang_pods.gone(uid)
@@ -190,6 +195,8 @@ class EventHandlers:
         self.planner.set_inventory(name, inventory)
         if before is None or source.status.load != before.status.load:
             self.planner.set_load(name, source.status.load.percent)
+        if before is None or source.status.resizes != before.status.resizes:
+            self.planner.set_resize_reports(name, source.status.resizes)
         # A report that was there before we were may be from an agent that has since died.
         for report in source.status.reports:
             if before and report not in before.status.reports:
@@ -200,6 +207,7 @@ class EventHandlers:
         if name in self.vgpunodes and self.vgpunodes[name].metadata.uid == uid:
             del self.vgpunodes[name]
             self.planner.set_inventory(name, None)
+            self.planner.set_resize_reports(name, None)
 
     def namespace(self, source: objects.Object) -> None:
         self.planner.set_namespace(source.key, source.metadata.labels)

@@ -8,10 +8,17 @@ from typing import Any
 from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.client.watching import OptionalStore, Store, Watch
-from vgpu_api.k8s.policies import DisruptionBudget, PriorityClass, ResourceQuota, VGPUQueue
+from vgpu_api.k8s.policies import (
+    DisruptionBudget,
+    LimitRange,
+    PriorityClass,
+    ResourceQuota,
+    VGPUQueue,
+)
 from vgpu_api.vgpureservations import VGPUReservation
 from vgpu_operator.core.model.policies import Cap
-from vgpu_operator.parsing import conventions, groups, policies, reservations
+from vgpu_operator.core.model.resizes import Limit
+from vgpu_operator.parsing import conventions, groups, policies, reservations, resizes
 from vgpu_operator.parsing.dialects import quota_keys
 from vgpu_operator.watch.activities import Activities
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -19,6 +26,7 @@ from vgpu_operator.watch.pod_groups import PodGroups
 
 _BUDGETS = "/apis/policy/v1/poddisruptionbudgets"
 _QUOTAS = "/api/v1/resourcequotas"
+_LIMIT_RANGES = "/api/v1/limitranges"
 _PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 _PAUSE_PER_SECOND = 9
 
@@ -42,6 +50,9 @@ class PolicyInformers:
             kube, _BUDGETS, DisruptionBudget, notify=self._soon(self._pass_budgets)
         )
         self._quotas = Store(kube, _QUOTAS, ResourceQuota, notify=self._soon(self._pass_quotas))
+        self._limit_ranges = OptionalStore(
+            kube, _LIMIT_RANGES, LimitRange, notify=self._soon(self._pass_limit_ranges)
+        )
         self._capped: Container[str] = ()
         handlers.translated.on_change = self._translated_pods_changed
         self.classes = Store(
@@ -55,6 +66,7 @@ class PolicyInformers:
             self.reservations,
             self._budgets,
             self._quotas,
+            self._limit_ranges,
             self.classes,
             *self.groups,
         ]
@@ -96,6 +108,13 @@ class PolicyInformers:
         self._capped = caps
         self._handlers.planner.set_caps(caps)
         self._handlers.gang_pods.set_quotas(self._quotas.items.values())
+
+    def _pass_limit_ranges(self) -> None:
+        limits: dict[str, list[Limit]] = {}
+        for _, source in sorted(self._limit_ranges.items.items()):
+            for limit in resizes.limits_of(source, self._handlers.dialects):
+                limits.setdefault(source.metadata.namespace, []).append(limit)
+        self._handlers.planner.set_limit_ranges(limits)
 
     def _translated_pods_changed(self, namespace: str) -> None:
         if namespace in self._capped:

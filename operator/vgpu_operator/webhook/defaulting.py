@@ -108,7 +108,7 @@ def whole_memory(amount: Quantity) -> Quantity:
 def _drop_copied_annotations(annotations: dict[str, str]) -> None:
     """The operator writes these annotations for one pod, so a copy of that pod must lose them."""
     for key in list(annotations):
-        if key in (names.SLICES, names.HOLD, names.REPLACES_IDLE) or names.PINNED in key:
+        if key in _FOR_ONE_POD or names.PINNED in key:
             del annotations[key]
 
 

@@ -1,14 +1,14 @@
-"""Voids the Bindings that a deposed leader may still have on their way.
+"""Voids the Bindings and resizes that a deposed leader may still have on their way.
 
-No Lease can stop a request that has left, or a process that froze just before sending it. But a
-Binding names the version of its pod, so any write to the pod has it refused.
+No Lease can stop a request that has left, or a process that froze just before sending it. But
+each names the version of its pod, so any write to the pod has it refused.
 """
 
 import asyncio
 import itertools
 import logging
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 
 from vgpu_api import names
 from vgpu_api.client import paths
@@ -24,16 +24,20 @@ _TRIES_AFTER_SERVER_ERRORS = 8
 
 async def void_bindings(writer: Writer, *, fields: str, schedulers: Collection[str]) -> None:
     """`fields` selects the waiting pods. Those that get bound meanwhile are in the next listing."""
-
-    async def touch_each(pods: Iterator[Pod]) -> None:
-        for pod in pods:
-            await _touch(writer, pod)
-
     waiting = await retry_forever(
         lambda: writer.kube.list(paths.PODS, Pod, {"fieldSelector": fields}), "list pending pods"
     )
-    ours = (pod for pod in waiting if pod.spec.scheduler_name in schedulers)
-    await asyncio.gather(*(touch_each(ours) for _ in range(_WORKERS)))
+    await void_writes(writer, (pod for pod in waiting if pod.spec.scheduler_name in schedulers))
+
+
+async def void_writes(writer: Writer, pods: Iterable[Pod]) -> None:
+    shared = iter(pods)
+
+    async def touch_each() -> None:
+        for pod in shared:
+            await _touch(writer, pod)
+
+    await asyncio.gather(*(touch_each() for _ in range(_WORKERS)))
 
 
 async def _touch(writer: Writer, pod: Pod) -> None:
@@ -54,4 +58,4 @@ async def _touch(writer: Writer, pod: Pod) -> None:
         await writer.send(lambda: writer.kube.patch(path, patch), retry_if=is_worth_another_try)
     except KubeError as error:
         if error.failure is not Failure.NOT_FOUND:
-            log.warning("cannot void earlier Bindings of %s: %s", pod.key, error)
+            log.warning("cannot void earlier writes to %s: %s", pod.key, error)

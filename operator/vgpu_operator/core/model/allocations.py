@@ -72,6 +72,7 @@ class Owner(enum.Enum):
     COLLECTED_POD = enum.auto()  # One that succeeded, and that Kubernetes has deleted.
     STARVED_POD = enum.auto()  # A pod that has waited long, and that has a fence.
     REPLACEMENT = enum.auto()  # The pod that is yet to replace a gang's lost member.
+    GROWTH = enum.auto()  # The memory that a running pod has long waited to add.
     RESERVATION = enum.auto()
 
 

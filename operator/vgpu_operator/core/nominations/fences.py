@@ -6,6 +6,7 @@ from vgpu_api.fences import FenceRecord
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Owner, State
 from vgpu_operator.core.nominations.fence import Fence, Fencing
+from vgpu_operator.core.nominations.growth_fences import GrowthFences
 from vgpu_operator.core.nominations.replacements import Replacements
 from vgpu_operator.core.nominations.reservations import Reservations
 from vgpu_operator.core.nominations.starvation import Starvation
@@ -21,15 +22,18 @@ class Fences:
         starvation: Starvation,
         replacements: Replacements,
         reservations: Reservations,
+        growths: GrowthFences,
     ) -> None:
         self.starvation = starvation
         self.replacements = replacements
         self.reservations = reservations
+        self._growths = growths
         self._cache = cache
 
     def __iter__(self) -> Iterator[Fence]:
         yield from self.starvation.by_queue.values()
         yield from self.replacements.by_gang.values()
+        yield from self._growths.by_pod.values()
 
     def as_seen_by(self, entry: Entry) -> Fencing:
         reserved = self.reservations.room()

@@ -108,7 +108,7 @@ def _fences_of_others(cache: Cache, lot: Lot, reservation: Reservation) -> Itera
     """Those that were built on the GPUs while they were lent."""
     for each in cache.ledger.node_info(lot.allocation.node).allocations.values():
         if (
-            each.owner in (Owner.STARVED_POD, Owner.REPLACEMENT)
+            each.owner in (Owner.STARVED_POD, Owner.REPLACEMENT, Owner.GROWTH)
             and lot.is_used_by(each)
             and not cache.queue_usage.tree.is_under(each.queue, reservation.queue)
         ):

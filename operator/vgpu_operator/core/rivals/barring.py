@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Set
 import numpy as np
 
 from vgpu_operator.core.cache.cache import Cache
+from vgpu_operator.core.model.allocations import Owner
 from vgpu_operator.core.model.columns import Mask
 from vgpu_operator.core.model.rivals import Bars
 from vgpu_operator.core.nominations.fences import Fences
@@ -116,7 +117,8 @@ class Barring:
 
     def _fenced(self) -> Iterator[tuple[str, int]]:
         for fence in self._fences:
-            yield from ((node, fence.requester.priority) for node in fence.nodes)
+            if fence.first.owner is not Owner.GROWTH:  # No rival can take GPU memory.
+                yield from ((node, fence.requester.priority) for node in fence.nodes)
 
     def _waited_for(self) -> Mask:
         """The nodes on which a pod of ours waits for something that a rival could take."""

@@ -32,16 +32,18 @@ def excess(ledger: Ledger, pods: Sequence[PendingPod]) -> Diagnosis | None:
         for cap, left in ledger.quotas.left_for(shape.footprint).items():
             wanted[cap] = wanted.get(cap, 0) + _least(ledger.nodes, shape, cap.measure)[1]
             if wanted[cap] > left:
-                used, unit = ledger.quotas.used(pods[0].namespace, cap), cap.measure.unit
-                message = (
-                    f"Over quota: {cap.key} of ResourceQuota {cap.quota} allows {cap.hard}{unit}, "
-                    f"with {used} in use, and this would add {wanted[cap]} or more."
-                )
-                causes = frozenset(
-                    [Reason(f"over {cap.key} of {cap.quota}", ClusterEvent.NAMESPACE)]
-                )
-                return Diagnosis(Code.OVER_QUOTA, message, causes)
+                return diagnose(ledger, pods[0].namespace, cap, wanted[cap])
     return None
+
+
+def diagnose(ledger: Ledger, namespace: str, cap: Cap, wanted: int) -> Diagnosis:
+    used, unit = ledger.quotas.used(namespace, cap), cap.measure.unit
+    message = (
+        f"Over quota: {cap.key} of ResourceQuota {cap.quota} allows {cap.hard}{unit}, "
+        f"with {used} in use, and this would add {wanted} or more."
+    )
+    causes = frozenset([Reason(f"over {cap.key} of {cap.quota}", ClusterEvent.NAMESPACE)])
+    return Diagnosis(Code.OVER_QUOTA, message, causes)
 
 
 def _least(nodes: NodeTable, shape: Shape, measure: Measure) -> tuple[Scores, int]:

@@ -1,0 +1,189 @@
+"""Gives running containers the sizes that the operator has recorded, and says when they hold.
+
+A cap below what is in use breaks the container's next call. So in a shrink the cap follows the use
+down, and the container keeps its larger slice, also for the watchdog, until both have arrived.
+"""
+
+import collections
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from vgpu_agent.enforcement.enforcer import Enforcer
+from vgpu_agent.gpus.cards import Reading
+from vgpu_agent.slices import checks
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.size_files import SizeFiles
+from vgpu_api import asks, names, resizes, slices
+from vgpu_api.errors import InvalidError
+from vgpu_api.k8s.pods import Pod
+from vgpu_api.k8s.quantity import MIB
+from vgpu_api.resizes import Record
+from vgpu_api.slices import Slice
+from vgpu_api.vgpunodes import ResizeReport
+
+log = logging.getLogger(__name__)
+
+_POLLS_TO_AGREE = 2
+_POLLS_BETWEEN_FIGURES = 12  # Each new figure costs a write to the VGPUNode, and one to the pod.
+
+
+@dataclasses.dataclass
+class _Shrink:
+    """What the polls have shown of a container that shrinks."""
+
+    polls_within: int = 0
+    polls_blocked: int = 0
+    obstacle: str = ""
+    left_behind: Sequence[int] = ()
+    """What the library counted at the last poll, if NVML then listed no process."""
+
+    def block(self, obstacle: str) -> None:
+        if not self.polls_blocked % _POLLS_BETWEEN_FIGURES:
+            self.obstacle = obstacle
+        self.polls_within, self.polls_blocked = 0, self.polls_blocked + 1
+
+
+class Resizer:
+    """Takes each resized pod of this node to its latest revision."""
+
+    def __init__(self, checkpoint: Checkpoint, enforcer: Enforcer, size_files: SizeFiles) -> None:
+        self.reports: tuple[ResizeReport, ...] = ()
+        self.spare: collections.Counter[str] = collections.Counter()
+        """By resource, what the kubelet goes on counting for pods that have given it up."""
+        self._checkpoint = checkpoint
+        self._enforcer = enforcer
+        self._size_files = size_files
+        self._applied: set[Grant] = set()
+        self._shrinks: dict[Grant, _Shrink] = {}
+
+    def reconcile(self, pods: Sequence[Pod], ceilings_mib: Mapping[str, int]) -> None:
+        self._size_files.keep_only(self._checkpoint.by_pod)
+        reports, self.spare = [], collections.Counter()
+        for pod in pods:
+            if (record := resizes.record_of(pod)).revision:
+                try:
+                    self.spare += self._spare_of(pod, ceilings_mib)
+                    self._take_up(pod, record, pods, ceilings_mib)
+                    reports.append(self._apply(pod, record))
+                except (InvalidError, OSError) as error:
+                    reports.append(ResizeReport(record.uid, record.revision, obstacle=str(error)))
+        self.reports = tuple(sorted(reports, key=lambda report: report.uid))
+        if self._applied:
+            self._applied.intersection_update(self._checkpoint.all())
+
+    def observe(
+        self, pods: Mapping[str, Pod], readings: Mapping[str, Reading], *, has_spare: bool
+    ) -> None:
+        """Comes after each poll. `has_spare` says whether the Node's totals include `spare`.
+
+        The kubelet then has a poll's time to learn of them, before a pod that needs them comes.
+        """
+        shrinking = (grant for grant in self._checkpoint.all() if grant.target)
+        self._shrinks = {g: self._shrinks.get(g) or _Shrink() for g in shrinking if g.uid in pods}
+        for grant, shrink in self._shrinks.items():
+            if obstacle := self._follow_use(grant, shrink, readings):
+                shrink.block(obstacle)
+            elif has_spare and self._enforcer.driver_limits.has_set(pods[grant.uid], grant):
+                shrink.polls_within += 1
+                shrink.polls_blocked, shrink.obstacle = 0, ""
+            if shrink.polls_within >= _POLLS_TO_AGREE:
+                self._checkpoint.add(msgspec.structs.replace(grant, slices=grant.target, target=()))
+                log.info(
+                    "shrank %s %s", grant.pod, slices.describe({grant.container: grant.target})
+                )
+
+    def _take_up(
+        self, pod: Pod, record: Record, pods: Sequence[Pod], ceilings_mib: Mapping[str, int]
+    ) -> None:
+        """Brings the pod's grants to the revision, or raises InvalidError and changes none."""
+        grants = self._checkpoint.by_pod.get(record.uid, {})
+        if not (behind := [each for each in grants.values() if each.revision < record.revision]):
+            return
+        booked = slices.of_pod(pod)
+        revised = [_revised(each, booked.get(each.container, ()), record) for each in behind]
+        if any(new.slices != old.slices for new, old in zip(revised, behind, strict=True)):
+            checks.check_room(pod, self._checkpoint.admitted_besides(pod, pods), ceilings_mib)
+        for grant in revised:
+            self._checkpoint.add(grant)
+
+    def _apply(self, pod: Pod, record: Record) -> ResizeReport:
+        grants = self._checkpoint.by_pod.get(record.uid, {})
+        if missing := slices.of_pod(pod).keys() - grants.keys():
+            if pod.status.start_time:
+                raise InvalidError(f"the agent has no record of {min(missing)}; recreate the pod")
+            return ResizeReport(record.uid, record.revision)
+        for grant in set(grants.values()) - self._applied:
+            self._enforcer.preload.set_limits(grant)
+            # A container must not be told of more memory before it can have that.
+            if grant.target or self._enforcer.driver_limits.has_set(pod, grant):
+                self._size_files.write(grant)
+                self._applied.add(grant)
+        done = all(
+            each.revision == record.revision and each in self._applied and not each.target
+            for each in grants.values()
+        )
+        obstacles = (self._shrinks[g].obstacle for g in grants.values() if g in self._shrinks)
+        return ResizeReport(record.uid, record.revision, done, next(filter(None, obstacles), ""))
+
+    def _follow_use(self, grant: Grant, shrink: _Shrink, readings: Mapping[str, Reading]) -> str:
+        """Lowers the caps as far as the use allows, and returns what keeps them from the target."""
+        used = []
+        for held in grant.slices:
+            if (mib := self._used_by(grant, held.gpu, readings.get(held.gpu))) is None:
+                shrink.left_behind = ()
+                return f"NVML does not say what container {grant.container} uses of GPU {held.gpu}"
+            used.append(mib)
+        self._enforcer.driver_limits.follow(grant, used)
+        ended = () if any(used) else shrink.left_behind
+        try:
+            counted = self._enforcer.preload.set_limits(grant, ended=ended)
+        except OSError as error:
+            return str(error)
+        shrink.left_behind = () if any(used) else counted
+        in_use = used if counted == ended else map(max, used, counted)
+        for target, mib in zip(grant.target, in_use, strict=True):
+            if mib > target.memory_mib:
+                return (
+                    f"container {grant.container} uses {mib} MiB of GPU {target.gpu}, and shrinks "
+                    f"once it has freed all but {target.memory_mib}"
+                )
+        return ""
+
+    def _used_by(self, grant: Grant, gpu: str, reading: Reading | None) -> int | None:
+        """A process of no known container may be this one's."""
+        processes = reading and reading.processes
+        if processes is None or any(each.memory_mib is None for each in processes):
+            return None
+        measured, own = self._enforcer.measured, (grant.uid, grant.container, gpu)
+        uses = (u for u in measured.uses if (u.pod.metadata.uid, u.container, u.gpu) == own)
+        ownerless = measured.ownerless.get(gpu, ())
+        return sum(u.memory_mib for u in uses) + sum(each.memory_mib or 0 for each in ownerless)
+
+    def _spare_of(self, pod: Pod, ceilings_mib: Mapping[str, int]) -> collections.Counter[str]:
+        spare, held = collections.Counter[str](), self._checkpoint.slices_of(pod)
+        for ask in asks.of_pod(pod.spec):
+            grant = self._checkpoint.of(pod.metadata.uid, ask.container)
+            for each in grant.wanted if grant else held.get(ask.container, ()):
+                percent = 100 * each.memory_mib // (ceilings_mib.get(each.gpu) or each.memory_mib)
+                spare[names.MEMORY] += max(0, ask.memory_mib - each.memory_mib) * MIB
+                spare[names.MEMORY_PERCENT] += max(0, ask.memory_percent - percent)
+        return spare
+
+
+def _revised(grant: Grant, booked: Sequence[Slice], record: Record) -> Grant:
+    """What it gains, it has at once. What it is to lose, it keeps for now."""
+    goal = resizes.at_most(booked, record.shrinking.get(grant.container))
+    if not resizes.differ_only_in_memory(goal, grant.slices):
+        raise InvalidError(f"{names.SLICES} has other GPUs than were given; recreate the pod")
+    if goal != grant.slices and grant.library and not grant.is_seeded:
+        raise InvalidError(
+            f"the cap of container {grant.container} cannot be changed, as an older agent started "
+            "it or its library is of an unknown version; recreate the pod"
+        )
+    pairs = zip(goal, grant.slices, strict=True)
+    held = tuple(max(pair, key=lambda each: each.memory_mib) for pair in pairs)
+    target = goal if held != goal or grant.container in record.shrinking else ()
+    return msgspec.structs.replace(grant, slices=held, target=target, revision=record.revision)

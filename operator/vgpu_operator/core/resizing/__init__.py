@@ -1,0 +1,1 @@
+"""Resizes of running pods."""
