@@ -18,7 +18,16 @@ def idle(options, policy, name, seed):
     if options.nodes:
         nodes = dict(list(nodes.items())[seed :: len(nodes) // options.nodes][: options.nodes])
     script = playing.script_of(pods, playing.capacity_of(nodes), 100, options.departures, seed)
-    return playing.play(policy, playing.policy_named(policy, nodes, pods, seed), nodes, script)[0]
+    packing = playing.policy_named(policy, nodes, pods, seed)
+    return playing.play(policy, packing, nodes, script, moves=options.moves)[0]
+
+
+def moves_per_100_arrivals(outcome):
+    return 100 * outcome.moves / (outcome.placed + outcome.refused)
+
+
+def refusals_of_8_gpus(outcome):
+    return outcome.refused_by_class.get("8 GPUs", 0)
 
 
 def main(options):
@@ -40,6 +49,11 @@ def main(options):
                 f"  {outcomes[0][0].seconds}",
                 flush=True,
             )
+            details = {"  8 refused": refusals_of_8_gpus} if options.departures else {}
+            details |= {"  moves/100": moves_per_100_arrivals} if options.moves else {}
+            for label, figure in details.items():
+                means = (statistics.fmean(map(figure, seeds)) for seeds in outcomes)
+                print(label, *(f"{mean:12.2f}" for mean in means), flush=True)
 
 
 if __name__ == "__main__":
@@ -50,5 +64,6 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--departures", type=float, default=0)
     parser.add_argument("--nodes", type=int, help="use only this many, evenly picked")
+    parser.add_argument("--moves", action="store_true", help="every pod is movable")
     parser.add_argument("--gpu-pods-only", action="store_true")
     main(parser.parse_args())

@@ -199,7 +199,7 @@ spec:
                             items: {type: integer, minimum: 0, maximum: 50}
                 usage:
                   type: object
-                  description: A summary for people. The operator writes it, and reads back only the fences.
+                  description: A summary for people. The operator writes it, and reads back only the fences and the moves.
                   properties:
                     ready: {type: string, description: "True when slices can be placed here, else False."}
                     reason: {type: string, description: "Why the node is not ready, or what else is wrong."}
@@ -214,6 +214,12 @@ spec:
                       type: array
                       description: The idleAfter of the pods here. The agent reports at once when a pod passes one, or works again.
                       items: {type: integer}
+                    moves:
+                      type: object
+                      description: The room that is held here for the successors of moved pods, by the UID of the moved pod.
+                      additionalProperties:
+                        type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     fences:
                       type: array
                       description: The room that is kept here for pods that have waited long, or that are to replace a lost one.

@@ -154,7 +154,7 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [vgpu.io], resources: [vgpunodes, vgpuqueues], verbs: [list, watch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status, vgpuqueues/status], verbs: [patch]}
-  - {apiGroups: [vgpu.io], resources: [vgpureservations], verbs: [list, watch]}
+  - {apiGroups: [vgpu.io], resources: [vgpureservations, vgpuactivities], verbs: [list, watch]}
   - {apiGroups: [vgpu.io], resources: [vgpureservations/status], verbs: [patch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}

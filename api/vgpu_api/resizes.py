@@ -67,7 +67,7 @@ def record_of(pod: Pod) -> Record:
 
 def answer_of(pod: Pod) -> Answer | None:
     condition = pod.status.condition(CONDITION)
-    return condition and Answer(condition.reason, condition.message)
+    return Answer(condition.reason, condition.message) if condition else None
 
 
 def encode(sizes: Sizes) -> str:

@@ -39,6 +39,7 @@ class Assignment(msgspec.Struct, gc=False, omit_defaults=True):
     charge: Annotated[int, msgspec.Meta(ge=0, le=10**9)] | None = None  # In thousandths of a GPU.
     gang_size: int = msgspec.field(default=0, name="gangSize")
     gang_started: int = msgspec.field(default=0, name="gangStarted")
+    replaces: str = ""  # The UID of the moved pod whose successor it is.
 
 
 class Load(NamedTuple):

@@ -154,7 +154,7 @@ class Resizer:
 
     def _used_by(self, grant: Grant, gpu: str, reading: Reading | None) -> int | None:
         """A process of no known container may be this one's."""
-        processes = reading and reading.processes
+        processes = reading.processes if reading else None
         if processes is None or any(each.memory_mib is None for each in processes):
             return None
         measured, own = self._enforcer.measured, (grant.uid, grant.container, gpu)

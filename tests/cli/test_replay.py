@@ -89,6 +89,22 @@ def test_nothing_is_overbooked_and_a_pod_that_fits_is_placed(replay, placements,
     assert outcome["idlePercent"] == pytest.approx(100 - 100 * used.total() / capacity, abs=0.01)
 
 
+def test_moves_leave_less_idle_and_overbook_nothing(replay, placements):
+    hosts, asks, files = random_trace(3, 12, 110)
+    without, moving = (
+        outcomes(replay("-ojson", *flags, **files))["room"] for flags in ([], ["--moves"])
+    )
+    assert without["moves"] == 0 < moving["moves"]
+    assert moving["idlePercent"] < without["idlePercent"]
+    used, cpu = collections.Counter(), collections.Counter()
+    for name, node, gpus in filter(lambda row: row[1], placements()):
+        cpu[node] += asks[name][0]
+        used.update({(node, gpu): asks[name][2] for gpu in gpus.split("|") if gpu})
+    assert max(used.values()) <= 1000
+    assert all(amount <= hosts[node][0] for node, amount in cpu.items())
+    assert "MOVES" in replay("--moves").stdout
+
+
 def test_the_default_strands_less_than_best_fit_and_the_model_of_hami(replay):
     flags = "--policy=room", "--policy=best-fit", "--policy=hami", "--load=100", "-ojson"
     results = outcomes(replay(*flags, **random_trace(7, 80, 300)[2]))

@@ -13,7 +13,7 @@ from vgpu_api.k8s import pods
 
 
 class Write(NamedTuple):
-    kind: str  # One of bind, dry-run, evict, record, mark, unmark and event.
+    kind: str  # One of bind, dry-run, evict, record, record-move, mark, unmark and event.
     pod: str
 
 
@@ -32,6 +32,8 @@ class FakeApi:
         self.manifests = {}
         self.owners = {}
         """By the end of its path, as in jobs/NAME: a manifest, or a KubeError to raise."""
+        self.moves = {}
+        """By node, the `status.usage.moves` of its VGPUNode."""
         self.writes = []
         self.interfere = lambda write: None
         """It may return a KubeError to raise, or HANG for a write that never gets through."""
@@ -82,6 +84,11 @@ class FakeApi:
         return b""
 
     async def patch(self, path, body, style="merge"):
+        if "/vgpunodes/" in path:
+            await self._let_through(write := Write("record-move", path.split("/")[-2]))
+            self.writes.append(write)
+            self.moves.setdefault(write.pod, {}).update(body["status"]["usage"]["moves"])
+            return b""
         if style == "json":
             manifest = await self._admit("unmark", path, {})
             try:
@@ -97,12 +104,14 @@ class FakeApi:
         self.store(manifest)
         return b""
 
-    async def _admit(self, kind, path, preconditions):
-        write = Write(kind, _name_in(path))
+    async def _let_through(self, write):
         if (interference := self.interfere(write)) is self.HANG:
             await asyncio.Event().wait()
         if interference:
             raise interference
+
+    async def _admit(self, kind, path, preconditions):
+        await self._let_through(write := Write(kind, _name_in(path)))
         if (manifest := self.manifests.get(write.pod)) is None:
             raise KubeError(404, "not found")
         version = manifest["metadata"]["resourceVersion"]

@@ -214,6 +214,11 @@ class Plan:
         for name in order(self._nodes):
             plan.planner.set_node(name, self._nodes[name])
             plan.planner.set_inventory(name, self._vgpunodes.get(name))
+        plan.api.moves = copy.deepcopy(self.api.moves)
+        for name, moves in plan.api.moves.items():
+            plan.handlers.vgpunodes[name] = msgspec.convert(
+                {"status": {"usage": {"moves": json.loads(json.dumps(moves))}}}, VGPUNode
+            )
         plan._groups = self._groups
         plan.planner.set_groups(self._groups)
         for owner in self.api.owners.values():

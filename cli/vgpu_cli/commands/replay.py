@@ -46,6 +46,9 @@ def replay(
         float,
         typer.Option(min=0, max=100, help="Then replace pods at random, this many times over."),
     ] = 0,
+    moves: Annotated[
+        bool, typer.Option("--moves", help="Take every pod to be movable, and count the moves.")
+    ] = False,
     seed: Annotated[int, typer.Option(min=0, help="For --load and --departures.")] = 0,
     plot: Annotated[
         Path | None, typer.Option(help="Draw idle GPUs against load, as PNG or SVG.")
@@ -76,13 +79,19 @@ def replay(
         script = playing.script_of(trace, capacity, load, departures, seed)
         arrivals = sum(not isinstance(event, playing.Departure) for event in script)
         report = results.Replay(
-            nodes=len(cluster), gpus=capacity // traces.MILLI, pods=arrivals, outcomes=[]
+            nodes=len(cluster),
+            gpus=capacity // traces.MILLI,
+            pods=arrivals,
+            allows_moves=moves,
+            outcomes=[],
         )
         with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
             for name in dict.fromkeys(chosen):
                 advance = functools.partial(bar.advance, bar.add_task(name, total=len(script)))
                 packing = playing.policy_named(name, cluster, trace, seed)
-                outcome, placed = playing.play(name.value, packing, cluster, script, advance)
+                outcome, placed = playing.play(
+                    name.value, packing, cluster, script, advance, moves=moves
+                )
                 if placements and not report.outcomes:
                     results.write_placements(placements, script, placed)
                 report.outcomes.append(outcome)

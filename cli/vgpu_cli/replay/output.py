@@ -20,18 +20,19 @@ class Replay(Report, kw_only=True):
     nodes: int
     gpus: int
     pods: int
+    allows_moves: bool
     outcomes: list[Outcome]
 
 
 def draw(replay: Replay) -> Iterator[str]:
     yield f"{replay.pods} pods onto {replay.nodes} nodes with {replay.gpus} GPUs"
-    rows = [("POLICY", "IDLE", "IDLE GPUS", "PLACED", "REFUSED", "SECONDS", "REFUSED BY CLASS")]
+    counts = ["placed", "refused", *(["moves"] if replay.allows_moves else [])]
+    rows = [("POLICY", "IDLE", "IDLE GPUS", *map(str.upper, counts), "SECONDS", "REFUSED BY CLASS")]
     for each in replay.outcomes:
         idle = f"{each.idle_percent:.2f}%", f"{each.idle_percent * replay.gpus / 100:.1f}"
         classes = ", ".join(f"{kind}: {count}" for kind, count in each.refused_by_class.items())
-        rows.append(
-            (each.policy, *idle, str(each.placed), str(each.refused), f"{each.seconds}", classes)
-        )
+        numbers = (str(getattr(each, count)) for count in counts)
+        rows.append((each.policy, *idle, *numbers, f"{each.seconds}", classes))
     yield from printing.table(rows)
 
 

@@ -12,14 +12,13 @@ import msgspec
 
 from vgpu_api.errors import InvalidError
 from vgpu_cli.replay import baselines
+from vgpu_cli.replay.cluster import Cluster
 from vgpu_cli.replay.traces import MILLI, Nodes, milli_of
 from vgpu_cli.views.printing import Report
-from vgpu_operator.core.decisions import Bind, Unschedulable
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.placement.packing.policy import Policy
 from vgpu_operator.core.placement.packing.room import RoomPolicy
-from vgpu_operator.core.planner import Planner
 
 _MOST_EVENTS = 2_000_000
 
@@ -42,6 +41,7 @@ class Outcome(Report, kw_only=True):
     placed: int
     refused: int
     refused_by_class: dict[str, int]
+    moves: int
     seconds: float
     curve: list[tuple[int, float]]
     """Idle percent, at each percent of load."""
@@ -106,13 +106,12 @@ def play(
     nodes: Nodes,
     script: Script,
     advance: Callable[[], object] = lambda: None,
+    *,
+    moves: bool = False,
 ) -> tuple[Outcome, dict[str, Allocation]]:
-    """Also returns where each placed pod went, by UID."""
-    began, planner, capacity = time.monotonic(), Planner(policy), capacity_of(nodes)
-    for node, (spec, inventory) in nodes.items():
-        planner.set_node(node, spec)
-        planner.set_inventory(node, inventory)
-    placed: dict[str, Allocation] = {}
+    """Also returns where each placed pod went last, by UID."""
+    began, capacity = time.monotonic(), capacity_of(nodes)
+    cluster = Cluster(policy, nodes, moves=moves)
     refused: collections.Counter[str] = collections.Counter()
     held: dict[str, int] = {}
     idle, offered, curve, churning = capacity, 0, {}, []
@@ -120,9 +119,9 @@ def play(
         if isinstance(event, Departure):
             churning.append(idle)
             idle += held.pop(event.uid, 0)
-            planner.bound_pod_gone(event.uid)
-        elif allocation := _place(planner, event):
-            placed[event.uid], held[event.uid] = allocation, milli_of(event)
+            cluster.depart(event.uid)
+        elif cluster.arrive(event):
+            held[event.uid] = milli_of(event)
             idle -= held[event.uid]
         else:
             refused[_class_of(event)] += 1
@@ -135,23 +134,14 @@ def play(
     outcome = Outcome(
         policy=name,
         idle_percent=round(100 * typical / capacity, 2),
-        placed=len(placed),
+        placed=len(cluster.placed),
         refused=refused.total(),
         refused_by_class=dict(refused.most_common()),
+        moves=cluster.moves,
         seconds=round(time.monotonic() - began, 1),
         curve=list(curve.items()),
     )
-    return outcome, placed
-
-
-def _place(planner: Planner, pod: PendingPod) -> Allocation | None:
-    planner.pod_pending(pod)
-    if isinstance(decision := planner.step(), Bind):
-        return decision.placements[0].allocation
-    if isinstance(decision, Unschedulable) and decision.error:
-        raise decision.error
-    planner.pod_withdrawn(pod.uid)
-    return None
+    return outcome, cluster.placed
 
 
 def _class_of(pod: PendingPod) -> str:

@@ -14,7 +14,7 @@ from vgpu_cli.views.workloads import WorkloadReport
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Eviction
-from vgpu_operator.core.model.requests import Plan
+from vgpu_operator.core.model.requests import Plan, eviction_of
 from vgpu_operator.core.view import NodeVerdict
 from vgpu_operator.parsing import pods as parse_pods
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -123,7 +123,8 @@ def _outcome(key: str, uid: str, outcome: Plan | Diagnosis) -> Explanation:
     victims = [victim.allocation.key for victim in outcome.victims]
     when = "now" if outcome.ready else "once terminating pods have gone"
     if victims:
-        when = f"by evicting {text.count(len(victims), 'pod')}"
+        verb = "moving" if eviction_of(outcome.victims) is Eviction.MOVES else "evicting"
+        when = f"by {verb} {text.count(len(victims), 'pod')}"
     if len(outcome.placements) > 1:
         when += f", with {len(outcome.placements) - 1} more of its gang"
     return Explanation(
@@ -132,7 +133,7 @@ def _outcome(key: str, uid: str, outcome: Plan | Diagnosis) -> Explanation:
         message=f"Fits {when}, best on {_place(own.node, own.slices)}",
         node=own.node,
         slices=own.slices,
-        eviction=Eviction.PLANNED if victims else Eviction.NOT_NEEDED,
+        eviction=eviction_of(outcome.victims),
         victims=victims,
     )
 
@@ -174,7 +175,8 @@ def draw(report: Explanation) -> Iterator[str]:
     if report.resize:
         yield text.printable(f"Resize: {report.resize}")
     yield from (text.printable(f"Warning: {warning}") for warning in report.warnings)
-    yield from (f"Evicts {victim}" for victim in report.victims)
+    verb = "Moves" if report.eviction == Eviction.MOVES else "Evicts"
+    yield from (f"{verb} {victim}" for victim in report.victims)
     if report.evicted_for:
         yield f"It is being evicted for {report.evicted_for}."
     if report.withheld:

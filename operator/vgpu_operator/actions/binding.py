@@ -127,7 +127,8 @@ class Binder:
         """The API server copies a Binding's annotations onto the pod in the same write."""
         pod, given = placement
         noted = {}
-        if given.slices or pod.membership.gang:
+        replaces = self._view.predecessor_of(pod.uid)
+        if given.slices or pod.membership.gang or replaces:
             assignment = Assignment(
                 1,
                 given.uid,
@@ -136,6 +137,7 @@ class Binder:
                 given.charge,
                 given.gang_size,
                 given.gang_started,
+                replaces,
             )
             noted[names.SLICES] = slices.encode(assignment)
         if pod.with_env_from:

@@ -21,6 +21,7 @@ from vgpu_operator import metrics
 from vgpu_operator.actions import barring, evicting, gang_marks
 from vgpu_operator.core.decisions import ConfirmGang, Disband, Nominate
 from vgpu_operator.core.model.allocations import Allocation
+from vgpu_operator.core.model.reasons import Rule
 from vgpu_operator.core.model.requests import Victim
 from vgpu_operator.status.pod_status import PodStatus
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -98,8 +99,10 @@ class _Execution:
                 await asyncio.sleep(0)
         victims = [victim.allocation for victim in decision.victims]
         records = () if decision.is_recorded else decision.records()
+        destinations = {victim.held.node for victim in decision.victims if victim.held}
         if not (
             await _all(self._dry_run(victim, is_open) for victim in victims)
+            and await _all(self._record_moves(node, is_open) for node in destinations)
             and await _all(self._record(record, is_open) for record in records)
             and is_open()
         ):
@@ -157,10 +160,27 @@ class _Execution:
             path = paths.pod(pending.subject.namespace, pending.subject.name)
             return self._kube.patch(f"{path}/status", patch)
 
-        try:
-            reply = await self._writer.send(
-                write, wanted=wanted, retry_if=lambda error: error.retryable or error.is_outdated
+        return await self._store(write, wanted, lambda error: error.retryable or error.is_outdated)
+
+    async def _record_moves(self, node: str, wanted: Wanted) -> bool:
+        """The record is on the node, since it must outlast both the moved pod and the request."""
+
+        def write() -> Awaitable[bytes]:
+            usage = {"moves": msgspec.to_builtins(self._view.moves_to(node))}
+            return self._kube.patch(
+                f"{paths.VGPUNODES}/{node}/status", {"status": {"usage": usage}}
             )
+
+        return await self._store(write, wanted, lambda error: error.retryable)
+
+    async def _store(
+        self,
+        write: Callable[[], Awaitable[bytes]],
+        wanted: Wanted,
+        retry_if: Callable[[KubeError], bool],
+    ) -> bool:
+        try:
+            reply = await self._writer.send(write, wanted=wanted, retry_if=retry_if)
         except KubeError as error:
             log.warning("cannot record a hold: %s", error)
             await asyncio.sleep(_BACKOFF_S)
@@ -185,6 +205,8 @@ class _Execution:
         pod, gang = victim.allocation, victim.allocation.membership.gang
 
         def is_wanted() -> bool:
+            if victim.rule is Rule.MOVE:  # Its gang stays whole, so nothing needs finishing off.
+                return wanted() and self._view.may_move(pod.uid)
             return self._view.is_victim(pod.uid) and (wanted() or bool(gang and gang in begun))
 
         def note_and_go_on(error: KubeError) -> bool:
@@ -204,7 +226,8 @@ class _Execution:
             fields = {"decision": "evicted", "pod": pod.key, "reason": victim.rule}
             log.info("%s: %s, %s", pod.key, headline(None), why, extra=fields)
             message = f"{headline(pod.namespace)}, {why}"
-            self._pod_status.post(Event(_subject_of(pod), "Preempted", message))
+            reason = "Moved" if victim.rule is Rule.MOVE else "Preempted"
+            self._pod_status.post(Event(_subject_of(pod), reason, message))
 
 
 def _subject_of(pod: Allocation) -> Subject:

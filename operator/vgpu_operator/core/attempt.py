@@ -1,4 +1,4 @@
-"""One try for one request: bind it now, hold room that is being freed, or evict."""
+"""One try for one request: bind it now, hold room that is being freed, move pods, or evict."""
 
 import bisect
 import functools
@@ -12,7 +12,9 @@ from vgpu_operator.core.model.allocations import Allocation, Owner, State
 from vgpu_operator.core.model.headroom import Headroom
 from vgpu_operator.core.model.prospects import Prospects
 from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction, Reason
-from vgpu_operator.core.model.requests import Placement, Plan, Request, Victim
+from vgpu_operator.core.model.requests import Placement, Plan, Request, Victim, eviction_of
+from vgpu_operator.core.moves.candidates import Candidates
+from vgpu_operator.core.moves.search import MoveSearch
 from vgpu_operator.core.nominations.fence import Fence, Fencing
 from vgpu_operator.core.placement import diagnosing, domains, min_resources, over_limit, pools
 from vgpu_operator.core.placement.filters import resource_quota
@@ -56,7 +58,7 @@ class Attempt:
                 if plan := self._without_victims():
                     return plan
         with self._cache.without([*self._own_fence, *passable]):
-            outcome = self._without_victims() or self._with_victims
+            outcome = self._without_victims() or self._with_moves() or self._with_victims
             plan = outcome if isinstance(outcome, Plan) else None
             if (plan is None or plan.victims) and (yielding := self._yielding(evicts=bool(plan))):
                 with self._cache.without(yielding):
@@ -73,6 +75,10 @@ class Attempt:
         with cache.without([*own, *self._own_fence, *self._passable_fences]):
             if plan := self._without_victims():
                 return plan
+            if eviction_of(draft.victims) is Eviction.MOVES:
+                return self._move_search(
+                    cache.movable.keys() & {v.allocation.uid for v in victims}
+                ).plan
             # Pods of its own queue that have overtaken it cost it none of its guarantee.
             charged = dict.fromkeys(cache.queue_usage.charges_of(draft.allocations), 1)
             entitlement = Entitlement(cache, self._request, Prospects.exactly(charged))
@@ -108,7 +114,7 @@ class Attempt:
             eviction, blocker = outcome
             obstacle, withheld = blocker.told_to(request.namespace) if blocker else ("", "")
             diagnosis = diagnosis._replace(eviction=eviction, obstacle=obstacle, withheld=withheld)
-        return self._with_shelters(self._with_min_runtime(diagnosis))
+        return self._with_shelters(self._with_obstacle_to_moves(self._with_min_runtime(diagnosis)))
 
     @property
     def is_over_limit(self) -> bool:
@@ -137,12 +143,48 @@ class Attempt:
             return Plan(self._request, placements)
         return None
 
+    def _with_moves(self) -> Plan | None:
+        return self._moves.plan if self._moves else None
+
+    @functools.cached_property
+    def _moves(self) -> MoveSearch | None:
+        """Pods are moved only for a request that has enough room in all, but not in one piece."""
+        cache, request = self._cache, self._request
+        if not (cache.movable and request.requester.may_evict) or self.is_over_limit:
+            return None
+        code = diagnosing.lack_of_room(cache, request, self._policy, self._headroom).code
+        if code is not Code.FRAGMENTED or diagnosing.lasting_obstacle(cache, request):
+            return None
+        return self._move_search(cache.movable)
+
+    def _move_search(self, among: Collection[str]) -> MoveSearch:
+        return MoveSearch(
+            cache=self._cache,
+            policy=self._policy,
+            request=self._request,
+            fencing=self._fencing,
+            headroom=self._headroom,
+            place=lambda: self._place(self._cache.future, self._headroom),
+            now=self._cache.server_time() if self._at is None else self._at,
+            candidates=Candidates(self._cache, self._request, among),
+        )
+
+    def _with_obstacle_to_moves(self, diagnosis: Diagnosis) -> Diagnosis:
+        with self._cache.without(self._own_fence):
+            if not (self._moves and (obstacle := self._moves.obstacle())):
+                return diagnosis
+        return diagnosis._replace(
+            message=f"{diagnosis.message} Moving pods would help, but {obstacle.text}.",
+            causes=diagnosis.causes | {Reason(obstacle.text)},
+            retry_at=min(filter(None, (diagnosis.retry_at, obstacle.until)), default=0),
+        )
+
     @functools.cached_property
     def _with_victims(self) -> Plan | tuple[Eviction, Blocker | None]:
         """A plan, or else why nobody is evicted and what stands in the way."""
         entitlement, cache, request = self._entitlement, self._cache, self._request
         if request.requester.replaces_idle:
-            return Eviction.REPLACES_IDLE, ""
+            return Eviction.REPLACES_IDLE, None
         if not request.requester.may_evict:
             return Eviction.POLICY_NEVER, None
         if not request.requester.repair and over_limit.is_held_to_guarantee(

@@ -11,6 +11,7 @@ from vgpu_operator.core.decisions import Decisions, Unschedulable
 from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis
 from vgpu_operator.core.model.requests import Plan, Request, Requester
+from vgpu_operator.core.moves.open_moves import OpenMoves
 from vgpu_operator.core.nominations.fence import Fencing
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.nominations.nominator import Nominator
@@ -46,6 +47,7 @@ class Cycle:
     assumed: AssumedPods
     nominator: Nominator
     fences: Fences
+    moves: OpenMoves
     background: Background
     decisions: Decisions
     plan_ids: Iterator[str]
@@ -134,6 +136,7 @@ class Cycle:
             self.assumed.assume(plan.placements, plan.request.requester)
         else:
             self.nominator.open(next(self.plan_ids), plan, is_fresh=is_fresh)
+            self.moves.open(plan.victims)
 
     def _refuse(self, entry: Entry, diagnosis: Diagnosis, error: Exception | None) -> None:
         self.hints.refused(entry, diagnosis)

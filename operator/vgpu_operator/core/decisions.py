@@ -10,8 +10,8 @@ from vgpu_api.resizes import Answer, Record
 from vgpu_operator.core.model import idle
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import PendingPod
-from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction, Rule
-from vgpu_operator.core.model.requests import Placement, Requester, Victim
+from vgpu_operator.core.model.reasons import Code, Diagnosis, Rule
+from vgpu_operator.core.model.requests import Placement, Requester, Victim, eviction_of
 
 
 class Bind(NamedTuple):
@@ -60,7 +60,7 @@ class Nominate(NamedTuple):
         common = Diagnosis(
             Code.WAITING_FOR_VICTIMS,
             "",
-            eviction=Eviction.PLANNED if victims else Eviction.NOT_NEEDED,
+            eviction=eviction_of(self.victims),
             obstacle=", and ".join(filter(None, (text.some(own), counted))),
             withheld=text.some(others),
         )
@@ -124,7 +124,17 @@ class Busy:
     """There is nothing to do after this step, but there are more steps to come."""
 
 
-Decision = Bind | Nominate | Unschedulable | Disband | ConfirmGang | WarnIdle | Resize | ResizeAnswered | Busy
+Decision = (
+    Bind
+    | Nominate
+    | Unschedulable
+    | Disband
+    | ConfirmGang
+    | WarnIdle
+    | Resize
+    | ResizeAnswered
+    | Busy
+)
 
 Decisions = collections.deque[Decision]
 """Those that have been made, and not yet handed back."""

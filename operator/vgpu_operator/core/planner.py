@@ -9,6 +9,7 @@ from vgpu_api import names
 from vgpu_api.fences import FenceRecord
 from vgpu_api.holds import HoldRecord
 from vgpu_api.k8s.objects import Object
+from vgpu_api.moves import MoveRecord
 from vgpu_api.vgpunodes import ResizeReport
 from vgpu_operator.core.background import Background
 from vgpu_operator.core.cache.cache import Cache
@@ -33,6 +34,7 @@ from vgpu_operator.core.model.reasons import ClusterEvent, Code
 from vgpu_operator.core.model.reservations import Reservation
 from vgpu_operator.core.model.resizes import Limit, Wish
 from vgpu_operator.core.model.rivals import Bars, Permit, Rival
+from vgpu_operator.core.moves.open_moves import OpenMoves
 from vgpu_operator.core.nominations import recovery
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.nominations.growth_fences import GrowthFences
@@ -130,7 +132,16 @@ class Planner:
         replacements, growths = Replacements(cache, timers), GrowthFences(cache, timers)
         self._fences = Fences(cache, self._starvation, replacements, reservations, growths)
         self._resizes = Resizes(cache, growths, reservations.room, timers, decisions)
-        self._cycle = Cycle(
+        self._moves = OpenMoves(
+            cache=cache,
+            queue=queue,
+            nominator=self._nominator,
+            timers=timers,
+            waiting=self._pre_enqueue.pods,
+            plan_id=lambda: next(self._cycle.plan_ids),
+            on_end=lambda node: self._changed_nodes.add(node),
+        )
+        self._cycle: Cycle = Cycle(
             cache=cache,
             policy=policy,
             queue=queue,
@@ -139,6 +150,7 @@ class Planner:
             assumed=self._assumed,
             nominator=self._nominator,
             fences=self._fences,
+            moves=self._moves,
             background=background,
             decisions=decisions,
             plan_ids=recovery.plan_ids([], ""),
@@ -150,6 +162,7 @@ class Planner:
             queue=queue,
             nominator=self._nominator,
             fences=self._fences,
+            moves=self._moves,
             timers=timers,
         )
         self._turns = Turns(
@@ -169,6 +182,7 @@ class Planner:
             _partial_gangs=self._partial_gangs,
             _nominator=self._nominator,
             _fences=self._fences,
+            _moves=self._moves,
             _barring=self._barring,
             _catch_up=self._catch_up,
         )
@@ -291,6 +305,7 @@ class Planner:
             if pod.uid not in self._pre_enqueue.pods:
                 self._policy.saw(pod.shape)
             self._pre_enqueue.add(pod)
+            self._moves.pod_pending(pod)
 
     @_event
     def pod_withdrawn(self, uid: str) -> None:
@@ -350,6 +365,7 @@ class Planner:
         if nomination := self._nominator.by_id.get(name):
             self._nominator.recorded(nomination)
             self._idle_replacements.expect(nomination.decision.records())
+            self._moves.recorded(nomination.decision.victims)
 
     @_event
     def nomination_failed(self, name: str) -> None:
@@ -379,6 +395,7 @@ class Planner:
         self,
         holds: Sequence[HoldRecord] = (),
         fences: Mapping[str, Sequence[FenceRecord]] = {},
+        moves: Mapping[str, Mapping[str, MoveRecord]] = {},
         *,
         term: str = "",
         wake: Callable[[], object] = lambda: None,
@@ -395,6 +412,8 @@ class Planner:
         self._cache.catch_up()
         self._idle_work.review_all()
         self._catch_up()
+        self._moves.resume(moves)
+        holds = [each for each in holds if not self._moves.supersedes(each)]
         for name, plan in recovery.plans_in(holds, self._cache, self._queue):
             self._nominator.open(name, plan, is_fresh=True, is_recorded=True)
         self._idle_replacements.resume(holds, self.view.waiting_pods())
@@ -409,6 +428,7 @@ class Planner:
         self._nominator.spare(list(self._cache.evicting))
         self._pre_enqueue.forget_history()
         self._resizes.forget_writes()
+        self._moves.end_all()
         self._fences.lift_all()
 
     def stand_by(self) -> None:
@@ -461,6 +481,7 @@ class Planner:
         self._fences.replacements.catch_up()
         while short := self._pre_enqueue.catch_up():
             self._nominator.drop_where(lambda each: each.plan.request.requester.gang in short)
+        self._moves.catch_up()
 
     def _next_decision(self) -> Decision | None:
         """Events may have overtaken a decision since it was made."""

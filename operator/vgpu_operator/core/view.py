@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vgpu_api.fences import FenceRecord
+from vgpu_api.moves import MoveRecord
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.gangs import Member, earliest_wave, latest_wave
@@ -18,6 +19,7 @@ from vgpu_operator.core.model.reasons import Code, Diagnosis, Reason
 from vgpu_operator.core.model.requests import Plan
 from vgpu_operator.core.model.reservations import Occupancy
 from vgpu_operator.core.model.storage import Storage
+from vgpu_operator.core.moves.open_moves import OpenMoves
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.nominations.nominator import Nominator
 from vgpu_operator.core.placement import diagnosing
@@ -72,6 +74,7 @@ class View:
     _partial_gangs: PartialGangs
     _nominator: Nominator
     _fences: Fences
+    _moves: OpenMoves
     _barring: Barring
     _catch_up: Callable[[], None]
 
@@ -242,6 +245,20 @@ class View:
         attempt = attempt_of(self._cache, self._policy, entry.request, fencing)
         is_refused = not attempt.plan and attempt.diagnose().code is Code.RESERVED
         return [*fencing.own_uids, *(access.own if is_refused else access.usable)]
+
+    # Moves.
+
+    def moves_to(self, node: str) -> dict[str, MoveRecord]:
+        """By the moved pod's UID, what is held on this node for its successor."""
+        return self._moves.records_on(node)
+
+    def may_move(self, uid: str) -> bool:
+        """Whether this victim's successor still has its place."""
+        return self._moves.may_evict(uid)
+
+    def predecessor_of(self, uid: str) -> str:
+        """The UID of the moved pod that this waiting one replaces, if there is one."""
+        return self._moves.predecessor_of(uid)
 
     # Other schedulers.
 

@@ -22,6 +22,7 @@ _KNOWN = {
         names.TOPOLOGY,
         names.ISOLATION,
         names.PRELOAD,
+        names.MOVABLE,
         names.GANG_MIN,
         names.GANG_TOPOLOGY,
         names.GANG_TOPOLOGY_PREFERRED,
@@ -94,6 +95,10 @@ def choice(pod: Pod, key: str, *allowed: str) -> str:
 def preload(pod: Pod) -> bool:
     """Says whether the pod's containers with part of a GPU take HAMi-core's library."""
     return choice(pod, names.PRELOAD, "true", "false") != "false"
+
+
+def is_movable(pod: Pod) -> bool:
+    return choice(pod, names.MOVABLE, "true", "false") == "true"
 
 
 def check_spelling(pod: Pod) -> None:

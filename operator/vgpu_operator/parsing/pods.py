@@ -1,5 +1,6 @@
 """Pods, waiting or bound."""
 
+import contextlib
 import datetime
 import functools
 from typing import TypeVar
@@ -35,6 +36,7 @@ def waiting(pod: pods.Pod, owners: Chain = ()) -> PendingPod:
     limits.check(pod)
     keys.check_spelling(pod)
     unsupported.check(pod)
+    keys.is_movable(pod)
     spec, wanted = pod.spec, asks.of_pod(pod.spec)
     shape = msgspec.structs.replace(
         _shape_without_gpus(pod, _foreign_resources(pod, has_slices=bool(wanted))),
@@ -106,6 +108,8 @@ def bound(pod: pods.Pod, assignment: Assignment | None, owners: Chain = ()) -> A
         gang_size=assignment.gang_size if assignment else 0,
         gang_started=assignment.gang_started if assignment else 0,
         gang_succeeded=progress.of_pod(pod),
+        successor=_successor_of(pod, owners) if assignment else None,
+        replaces=assignment.replaces if assignment else "",
         mark=pod.metadata.annotations.get(names.PROVISIONAL, ""),
     )
 
@@ -125,6 +129,16 @@ def succeeded(pod: pods.Pod, owners: Chain = ()) -> Allocation | None:
         started=_started(pod),
         is_admitted=True,
     )
+
+
+def _successor_of(pod: pods.Pod, owners: Chain) -> Shape | None:
+    """A pod is moved only if a controller replaces it, with one that has the same size."""
+    annotations = pod.metadata.annotations
+    if names.MOVABLE in annotations and not annotations.keys() & {pods.MIRROR, names.RESIZE_RECORD}:
+        with contextlib.suppress(InvalidError):
+            if keys.is_movable(pod) and (successor := waiting(pod, owners)).lineage:
+                return successor.shape
+    return None
 
 
 def _foreign_resources(pod: pods.Pod, *, has_slices: bool) -> tuple[str, ...]:

@@ -51,10 +51,18 @@ class VGPUNodeUsage:
         usage = summary(view.node(name).settled, vgpunode.status)
         # In a merge patch, null removes the field.
         usage.setdefault("cordoned", None)
-        usage["fences"] = json.loads(msgspec.json.encode(view.fences_on(name) or None))
+        usage["fences"] = _as_json(view.fences_on(name) or None)
         usage["idleAfterSeconds"] = view.idle_after_on(name) or None
-        stored = dict.fromkeys(usage) | vgpunode.status.usage
+        stored: dict[str, Any] = dict.fromkeys(usage) | vgpunode.status.usage
+        # Only the moves that differ are named, so that this cannot undo a record on its way.
+        before, moves = stored.pop("moves", {}), _as_json(view.moves_to(name))
+        if differing := [uid for uid in {*before, *moves} if before.get(uid) != moves.get(uid)]:
+            return usage | {"moves": {uid: moves.get(uid) for uid in differing}}
         return None if usage == stored else usage
+
+
+def _as_json(value: object) -> Any:
+    return json.loads(msgspec.json.encode(value))
 
 
 def summary(node_info: NodeInfo, status: VGPUNodeStatus) -> dict[str, Any]:

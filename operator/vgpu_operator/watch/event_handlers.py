@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from vgpu_api import fences, holds, names, slices
+from vgpu_api import fences, holds, moves, names, slices
 from vgpu_api.client.events import Event, Subject
 from vgpu_api.errors import InvalidError
 from vgpu_api.holds import HoldRecord
@@ -70,11 +70,12 @@ class EventHandlers:
         self._complained_of: set[str] = set()
 
     def begin_term(self, wake: Callable[[], object] = lambda: None) -> None:
-        """Has the planner take up the holds and the fences that are recorded in the cluster."""
+        """Has the planner take up the holds, fences and moves that are recorded in the cluster."""
         held = [each.record for each in self.pending.values() if each.record]
         fenced = {name: fences.on_node(source) for name, source in self.vgpunodes.items()}
+        moving = {name: moves.on_node(source) for name, source in self.vgpunodes.items()}
         self.planner.set_gang_notes(self.gang_pods.notes())
-        self.planner.begin_term(held, fenced, term=secrets.token_hex(4), wake=wake)
+        self.planner.begin_term(held, fenced, moving, term=secrets.token_hex(4), wake=wake)
 
     def is_news(self, uid: str, version: str) -> bool:
         """Whether this version of a pending pod is unknown, and the pod is not bound by now."""

@@ -17,6 +17,7 @@ from vgpu_operator.webhook import named_node
 
 # On an H100, a CUDA context takes 518 MiB, and with PyTorch's first kernel 612.
 _CONTEXT_MIB = 620
+_FOR_ONE_POD = (names.SLICES, names.HOLD, names.REPLACES_IDLE, names.RESIZE_RECORD)
 
 
 def admit(

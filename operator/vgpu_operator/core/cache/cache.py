@@ -13,6 +13,7 @@ from vgpu_operator.core.cache.ledger import Ledger
 from vgpu_operator.core.cache.queue_usage import QueueUsage
 from vgpu_operator.core.model.allocations import Allocation, Owner, State
 from vgpu_operator.core.model.idle import IdlePods
+from vgpu_operator.core.model.moves import RecentMoves
 from vgpu_operator.core.model.nodes import Inventory, Node
 from vgpu_operator.core.model.pods import Labels
 from vgpu_operator.core.model.policies import Cap, Pdb
@@ -47,6 +48,9 @@ class Cache:
         self.unevictable: frozenset[str] = frozenset()
         """The pods that the API server has lately refused to evict."""
         self.idle = IdlePods()
+        self.movable: dict[str, Allocation] = {}
+        """The pods that are bound, and say that they may be moved."""
+        self.moves = RecentMoves()
         self.listeners: list[Listener] = []
         self.version = 0
         """It grows with every change that could spoil a plan."""
@@ -175,7 +179,7 @@ class Cache:
         snapshot.vacant, snapshot.queue_usage = self.vacant.copy(), self.queue_usage.copy()
         snapshot.allocations, snapshot.evicting = dict(self.allocations), dict(self.evicting)
         snapshot.leaving, snapshot._behind = set(self.leaving), set()
-        snapshot.yielding = dict(self.yielding)
+        snapshot.yielding, snapshot.movable = dict(self.yielding), dict(self.movable)
         self._arrivals[snapshot] = []
         return snapshot
 
@@ -241,6 +245,9 @@ class Cache:
     def _index_membership(self, uid: str, allocation: Allocation | None) -> None:
         self._derived.discard(uid)
         self.evicting.pop(uid, None)
+        self.movable.pop(uid, None)
+        if allocation and allocation.successor and allocation.state is State.BOUND:
+            self.movable[uid] = allocation
         if allocation and allocation.state is State.EVICTING:
             self.evicting[uid] = self._with_charge(allocation)
         in_gang = allocation and allocation.membership.gang and allocation.counts.gang

@@ -9,7 +9,7 @@ import msgspec
 
 from vgpu_api import names
 from vgpu_api.slices import Load, Slices
-from vgpu_operator.core.model.pods import ANY_GPU, Footprint, GpuRules, Membership, Roles
+from vgpu_operator.core.model.pods import ANY_GPU, Footprint, GpuRules, Membership, Roles, Shape
 
 
 class Counts(NamedTuple):
@@ -35,7 +35,7 @@ class State(enum.IntEnum):
 
     FENCED = enum.auto()  # Kept for a request, on top of the pods that are there.
     TRYING = enum.auto()  # Chosen by an attempt that has not finished.
-    PLANNED = enum.auto()  # Nominated by us but not yet recorded, or by another scheduler.
+    PLANNED = enum.auto()  # Nominated but not yet recorded, by another scheduler, or for a move.
     NOMINATED = enum.auto()  # Held until other pods have left.
     ASSUMED = enum.auto()  # Its Binding is on its way.
     BOUND = enum.auto()
@@ -73,7 +73,11 @@ class Owner(enum.Enum):
     STARVED_POD = enum.auto()  # A pod that has waited long, and that has a fence.
     REPLACEMENT = enum.auto()  # The pod that is yet to replace a gang's lost member.
     GROWTH = enum.auto()  # The memory that a running pod has long waited to add.
+    SUCCESSOR = enum.auto()  # The pod that is yet to replace a moved one.
     RESERVATION = enum.auto()
+
+
+_IN_QUEUES = (Owner.POD, Owner.SUCCESSOR)
 
 
 class VolumeChoice(NamedTuple):
@@ -109,6 +113,8 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     gang_size: int = 0  # The size that its gang had when it was bound.
     gang_started: int = 0  # When its gang first started. Only where a minRuntime needs that.
     gang_succeeded: Roles = ()  # What is recorded on it of its gang's succeeded pods.
+    successor: Shape | None = None  # That of the pod that would replace it, if it is movable.
+    replaces: str = ""  # The UID of the moved pod whose successor it is.
     mark: str = ""  # What has made it provisional: its Binding, or a plan to evict its gang.
 
     @property
@@ -141,7 +147,7 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def is_charged(self) -> bool:
         """Whether it is part of what a queue uses."""
-        return self.owner is Owner.POD and COUNTS[self.state].queue
+        return self.owner in _IN_QUEUES and COUNTS[self.state].queue
 
     @property
     def recency(self) -> tuple[bool, bool, int]:

@@ -53,6 +53,7 @@ class Eviction(enum.StrEnum):
 
     NOT_NEEDED = "NotNeeded"
     PLANNED = "Planned"
+    MOVES = "Moves"
     POLICY_NEVER = "PolicyNever"
     OVER_GUARANTEE = "OverGuarantee"
     REPLACES_IDLE = "ReplacesIdle"
@@ -68,6 +69,7 @@ class Rule(enum.StrEnum):
 
     PREEMPTION = "preemption"
     RECLAIM = "reclaim"
+    MOVE = "move"
     RESUMPTION = "resumption"
     RESERVATION = "reservation"
     IDLE = "idle"
@@ -81,6 +83,7 @@ class Rule(enum.StrEnum):
 _IN_WORDS = {
     Eviction.NOT_NEEDED: "They are leaving anyway.",
     Eviction.PLANNED: "It evicts {}.",
+    Eviction.MOVES: "It moves {}.",
     Eviction.POLICY_NEVER: "Its preemptionPolicy is Never.",
     Eviction.OVER_GUARANTEE: "It would exceed its queue's guarantee, so it cannot reclaim.",
     Eviction.REPLACES_IDLE: (

@@ -8,7 +8,7 @@ import msgspec
 from vgpu_api.k8s.selectors import Requirement, Requirements
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import GangTopology, MinResources, PendingPod
-from vgpu_operator.core.model.reasons import Rule
+from vgpu_operator.core.model.reasons import Eviction, Rule
 
 
 class Seniority(NamedTuple):
@@ -79,6 +79,14 @@ class Victim(NamedTuple):
     allocation: Allocation
     rule: Rule
     why: str
+    held: Allocation | None = None  # For a move, the room that its successor gets.
+
+
+def eviction_of(victims: Sequence[Victim]) -> Eviction:
+    """A plan never both moves pods and preempts others."""
+    if not victims:
+        return Eviction.NOT_NEEDED
+    return Eviction.MOVES if all(each.rule is Rule.MOVE for each in victims) else Eviction.PLANNED
 
 
 class Plan(NamedTuple):

@@ -9,7 +9,7 @@ import msgspec
 
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.cache.queue_usage import QueueUsage
-from vgpu_operator.core.model.allocations import Allocation, State
+from vgpu_operator.core.model.allocations import Allocation, Owner, State
 from vgpu_operator.core.model.requests import Plan, Request
 from vgpu_operator.core.model.reservations import Reservation
 from vgpu_operator.core.preemption import coverage, min_runtime, units
@@ -96,7 +96,9 @@ class Borrowers:
         return Loan(unit, due, next(filter(holds.get, holds), None))
 
     def _is_spared(self, pod: Allocation) -> bool:
-        """For a while after a refused eviction, or after a slip that cost it its guarantee."""
+        """For a while: as it is moved, or after a refused eviction or a slip in its guarantee."""
+        if pod.owner is Owner.SUCCESSOR:
+            return True
         usage = self._usage
         is_unsettled = (pod.queue, usage.pool_of(pod)) in usage.unsettled
         return is_unsettled or pod.queue in usage.sheltered or pod.uid in self._cache.unevictable

@@ -19,7 +19,7 @@ from vgpu_operator.core.queue.scheduling_queue import Entry, SchedulingQueue
 from vgpu_operator.core.timers import Timers
 
 PATIENCE_S = 120  # After the grace periods of the pods that it waits for.
-_LONGEST_GRACE_S = 3600  # A victim chooses its own, which must not hold up a request for ever.
+LONGEST_GRACE_S = 3600  # A victim chooses its own, which must not hold up a request for ever.
 
 
 @dataclasses.dataclass(eq=False)
@@ -195,7 +195,7 @@ class Nominator:
     def _set_deadline(self, nomination: Nomination) -> None:
         nomination.blockers = frozenset(self._leaving(nomination.nodes)).union(nomination.awaited)
         graces = (self._cache.allocations[uid].footprint.grace_s for uid in nomination.blockers)
-        seconds = min(max(graces, default=0), _LONGEST_GRACE_S) + PATIENCE_S
+        seconds = min(max(graces, default=0), LONGEST_GRACE_S) + PATIENCE_S
         self._timers.after(seconds, nomination, functools.partial(self._expire, nomination))
 
     def _expire(self, nomination: Nomination) -> None:

@@ -8,8 +8,8 @@ from vgpu_api.holds import HoldRecord
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import State
 from vgpu_operator.core.model.prospects import Prospects
-from vgpu_operator.core.model.reasons import Rule
-from vgpu_operator.core.model.requests import Plan, Request, Victim
+from vgpu_operator.core.model.reasons import Eviction, Rule
+from vgpu_operator.core.model.requests import Plan, Request, Victim, eviction_of
 from vgpu_operator.core.nominations import rechecking
 from vgpu_operator.core.placement.placer import Placer, in_order
 from vgpu_operator.core.placement.search import Fit
@@ -57,7 +57,10 @@ def _plan_of(parts: Mapping[str, HoldRecord], cache: Cache, queue: SchedulingQue
     ]
     named = (cache.allocations.get(uid) for part in parts.values() for uid in part.victims)
     survivors = (each for each in named if each and each.state is State.BOUND)
-    victims = [Victim(each, Rule.RESUMPTION, _WHY) for each in survivors]
+    victims = [
+        Victim(each, Rule.MOVE if each.uid in cache.moves.open else Rule.RESUMPTION, _WHY)
+        for each in survivors
+    ]
     return Plan(placer.request, placements, victims=victims)
 
 
@@ -68,6 +71,8 @@ def _is_sound(cache: Cache, plan: Plan) -> bool:
 
 def _is_legal(cache: Cache, plan: Plan) -> bool:
     """The queues may have changed since, and a pod's author can write its annotations."""
+    if eviction_of(plan.victims) is Eviction.MOVES:
+        return True  # Each move is checked again before its eviction, and the limits at the bind.
     charges = cache.queue_usage.charges_of(plan.allocations)
     entitlement = Entitlement(cache, plan.request, Prospects.exactly(charges))
     units = entitlement.units_of(plan.victims)

@@ -5,7 +5,7 @@ import functools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from vgpu_operator.core.cache.cache import Cache
-from vgpu_operator.core.model.allocations import Allocation, Owner
+from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.nodes import Gpu
 from vgpu_operator.core.model.reservations import SHARED_RESOURCES, Reservation
@@ -31,8 +31,8 @@ class ReservedNode:
         self._strangers: list[Allocation] = []
         self._owned: set[str] = set()
         members = cache.queue_usage.members
-        for uid, allocation in node.allocations.items():
-            if allocation.owner is Owner.POD and (pod := members.get(uid)):
+        for uid in node.allocations:
+            if (pod := members.get(uid)) and pod.is_charged:
                 if borrowers.owns(pod.queue, reservation):
                     self._owned.update(pod.loads)
                 else:

@@ -104,7 +104,7 @@ class Placer:
         return kept
 
     def _best(self, pod: PendingPod, headroom: Headroom | None) -> Fit | None:
-        narrowed = self.request.preferred_gpus and _on(pod, self.request.preferred_gpus)
+        narrowed = self.request.preferred_gpus and on_gpus(pod, self.request.preferred_gpus)
         fit = self.search(narrowed, headroom).best() if narrowed else None
         return fit or self.search(pod, headroom).best()
 
@@ -145,7 +145,7 @@ class Placer:
             yield from (fit for fit in others if fit != best)
 
 
-def _on(pod: PendingPod, gpus: Iterable[str]) -> PendingPod | None:
+def on_gpus(pod: PendingPod, gpus: Iterable[str]) -> PendingPod | None:
     """The same pod, confined to these GPUs. None where it can use none of them."""
     rules, uuids = pod.shape.gpu_rules, frozenset(uuid.casefold() for uuid in gpus)
     if not (pod.shape.asks and (uuids := uuids & (rules.uuids or uuids))):

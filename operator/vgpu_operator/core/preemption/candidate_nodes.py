@@ -132,15 +132,7 @@ class CandidateNodes:
         return possible
 
     def _least_loss(self, nodes: NodeTable, shape: Shape) -> Scores:
-        ask = shape.largest_ask
-        memory, cores = (
-            gpus.memory_of(nodes, ask) - nodes.unbooked_mib,
-            ask.cores - nodes.free_cores,
-        )
-        lacking: NDArray[np.floating] = slices.dominant_share(
-            memory, nodes.total_mib, cores, 1000, np.maximum
-        )
-        return np.where(gpus.admitting(nodes, shape, ask), 0, np.maximum(lacking, self._cheapest))
+        return lacking_on_gpus(nodes, shape, at_least=self._cheapest)
 
     def _rules_key(self, shape: Shape) -> Hashable:
         return shape.required_terms, self._ledger.required_terms_selecting(shape)
@@ -159,6 +151,16 @@ class CandidateNodes:
 def within_reach(search: Search) -> Mask:
     """The nodes from which only other pods keep it."""
     return search.passing(apart_from=ClusterEvent.ROOM | ClusterEvent.PODS)
+
+
+def lacking_on_gpus(nodes: NodeTable, shape: Shape, at_least: Floats | int = 1) -> Scores:
+    """The thousandths of each GPU that must be freed for the pod's largest container."""
+    ask = shape.largest_ask
+    memory, cores = gpus.memory_of(nodes, ask) - nodes.unbooked_mib, ask.cores - nodes.free_cores
+    lacking: NDArray[np.floating] = slices.dominant_share(
+        memory, nodes.total_mib, cores, 1000, np.maximum
+    )
+    return np.where(gpus.admitting(nodes, shape, ask), 0, np.maximum(lacking, at_least))
 
 
 def _room_key(shape: Shape) -> Hashable:

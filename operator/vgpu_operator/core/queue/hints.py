@@ -101,7 +101,7 @@ class QueueingHints:
                 if (
                     outcome
                     and outcome not in (Eviction.POLICY_NEVER, Eviction.REPLACES_IDLE)
-                    and could_evict(entry.requester)
+                    and (could_evict(entry.requester) or self._could_move(entry))
                 ):
                     self._queue.defer(entry)
             self._changed_leaves.clear()
@@ -171,6 +171,9 @@ class QueueingHints:
             or self._cache.has_foreign_pods_below(requester.priority)
             or bool(requester.repair and usage.repair_victims)
         )
+
+    def _could_move(self, entry: Entry) -> bool:
+        return bool(self._cache.movable and entry.diagnosis and entry.diagnosis.lacks_room)
 
     def _helps_anywhere(self, entry: Entry) -> bool:
         if entry.retry_on & self._anywhere & ~ClusterEvent.QUOTA:

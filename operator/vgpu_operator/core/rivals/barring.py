@@ -13,6 +13,7 @@ from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Owner
 from vgpu_operator.core.model.columns import Mask
 from vgpu_operator.core.model.rivals import Bars
+from vgpu_operator.core.moves.open_moves import OpenMoves
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.nominations.nominator import Nominator
 from vgpu_operator.core.queue.scheduling_queue import SchedulingQueue
@@ -58,6 +59,7 @@ class Barring:
         queue: SchedulingQueue,
         nominator: Nominator,
         fences: Fences,
+        moves: OpenMoves,
         timers: Timers,
     ) -> None:
         self.is_possible = False
@@ -70,6 +72,7 @@ class Barring:
         self._queue = queue
         self._nominator = nominator
         self._fences = fences
+        self._moves = moves
         self._now = timers.now
         self._barred_since: dict[str, float] = {}
 
@@ -114,6 +117,7 @@ class Barring:
             if nomination.decision.victims:
                 priority = nomination.plan.request.requester.priority
                 yield from ((node, priority) for node in nomination.nodes)
+        yield from ((held.node, held.membership.priority) for held in self._moves.holds())
 
     def _fenced(self) -> Iterator[tuple[str, int]]:
         for fence in self._fences:

@@ -1,0 +1,1 @@
+"""Moves: evicting movable pods, with room held elsewhere for their successors."""
