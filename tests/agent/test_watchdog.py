@@ -60,11 +60,8 @@ def watch(*memory_mib, processes=1, preloaded=False, capped=0):
     """One sample every 5 s, None where NVML lists nothing. Returns the events and the reports."""
     watchdog = Watchdog((events := []).append)
     for tick, mib in enumerate(memory_mib):
-        uses = (
-            [ContainerUsage(POD, "main", "GPU-a", SLICE, True, [1] * processes, mib, 0, capped)]
-            if mib
-            else []
-        )
+        use = ContainerUsage(POD, "main", "GPU-a", SLICE, True, [1] * processes, mib, capped=capped)
+        uses = [use] if mib else []
         watchdog.review(uses, Profile(), 5 * tick, [(POD.metadata.uid, "main")] * preloaded)
     return len(events), [each.seconds for each in watchdog.violations]
 

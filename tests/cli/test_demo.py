@@ -63,6 +63,8 @@ def test_the_demo_shows_sharing_and_a_waiting_pod_and_leaves_nothing(wheel, scra
     assert "VGPU_MEMORY_MIB=49152" in output
     assert "Does not fit now: 3 nodes without enough GPU room (wants 61440 MiB" in output
     assert re.search(r"llm +0.60 +0.30 +48Gi +14.8Gi +14.8Gi +60% +22% +22% +0s +18432Mi", output)
+    assert "default/notebook-2: main=1Gi: The size is in force." in output
+    assert "Evicted for default/evaluation, by move" in output
     assert "[GangIncomplete]" in output
     assert "Evicted for default/worker-0 and 1 other pod, by reclaim" in output
     assert len(re.findall(r"worker-\d +1/1 +Running", output)) == 2

@@ -1,15 +1,24 @@
 """PyTorch on a real GPU, under HAMi-core's library and the agent's eye."""
 
 import asyncio
+import os
+import struct
 
 import pytest
 
-from tests.gpu.test_cap import set_limit
+from tests.support.builders import MIB
+from vgpu_agent.enforcement import shared_region
 
 pytestmark = [
     pytest.mark.usefixtures("libvgpu", "pytorch"),
     pytest.mark.parametrize("driver", ["real"], indirect=True),
 ]
+
+
+def set_limit(tenant, mib):
+    """Unlike the agent, it also goes below what is in use."""
+    with tenant.shared_region.open("r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), struct.pack("Q", mib * MIB), shared_region.Layout.limit.offset)
 
 
 @pytest.mark.parametrize(

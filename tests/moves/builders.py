@@ -23,7 +23,7 @@ def successor_of(pod, uid):
     """A StatefulSet gives it the same name. Any other is named by its UID."""
     old = copy.deepcopy(pod["metadata"])
     new = {key: old[key] for key in ("namespace", "labels", "annotations", "ownerReferences")}
-    for key in names.SLICES, names.HOLD, names.PROVISIONAL:
+    for key in names.SLICES, names.HOLD, names.PROVISIONAL, names.RESIZE, names.RESIZE_RECORD:
         new["annotations"].pop(key, None)
     new |= {"uid": uid, "name": old["name"] if is_stateful(pod) else uid}
     spec = {key: value for key, value in pod["spec"].items() if key != "nodeName"}

@@ -402,3 +402,11 @@ def test_a_new_reservation_leaves_the_successor_its_room():
     cluster.run()
     assert "n1" not in cluster.gpus("r")
     assert cluster.replace(pod) == "n1"
+
+
+def test_a_resized_pod_stays_since_its_successor_would_have_another_size():
+    cluster, _ = two_halves(movable("a", memory=30))
+    cluster.plan.resize("a", "main=40Mi")
+    cluster.plan.run()
+    assert cluster.ask() == []
+    assert cluster.plan.diagnoses["big"].code is Code.FRAGMENTED

@@ -1,6 +1,6 @@
-"""Random histories of moves, binds, failing writes and crashes, judged by checks of their own.
+"""Random histories of moves, resizes, binds, failing writes and crashes, with checks of their own.
 
-The real binder and preemptor make the writes. MOVE_SEEDS=2000 searches more widely.
+The real binder, preemptor and resizer make the writes. MOVE_SEEDS=2000 searches more widely.
 """
 
 import collections
@@ -14,8 +14,10 @@ import pytest
 from tests.moves.builders import is_stateful, movable, successor_of
 from tests.sharing.builders import member
 from tests.sharing.test_mixed_trials import limit_of, slices_of
-from tests.support.planning import Plan
+from tests.support.planning import Plan, as_pod
+from vgpu_api import resizes
 from vgpu_api.client.failures import KubeError
+from vgpu_api.vgpunodes import ResizeReport
 from vgpu_operator.core.model.moves import REST_S
 from vgpu_operator.core.model.reasons import Rule
 from vgpu_operator.core.moves.open_moves import OpenMoves
@@ -52,6 +54,7 @@ class History:
     def play(self, turns):
         odds = {self.submit: 6, self.submit_large: 3, self.end: 6, self.reap: 2, self.replace: 2}
         odds |= {self.crash: 2, self.fail_writes: 2, self.report: 2, self.wait: 1}
+        odds |= {self.resize: 2, self.apply_resizes: 2}
         for _ in range(10):
             self.submit()
         for _ in range(turns):
@@ -65,6 +68,7 @@ class History:
         while self.plan.step():
             self.check_evictions()
         self.check_evictions()
+        self.check_room()
 
     def pass_time(self, seconds):
         self.plan.now += seconds
@@ -98,6 +102,18 @@ class History:
             large = [pod for pod in running if limit_of(pod, "vgpu.io/memory") > 4]
             self.plan.remove(name_of(self.rng.choice(running + 3 * large)))
 
+    def resize(self):
+        if running := self.bound():
+            self.plan.resize(name_of(self.rng.choice(running)), f"main={self.rng.randint(1, 6)}Mi")
+
+    def apply_resizes(self):
+        """The agents report that each recorded size is in force."""
+        for node in NODES:
+            here = (pod for pod in self.bound() if pod["spec"]["nodeName"] == node)
+            records = (resizes.record_of(as_pod(pod)) for pod in here)
+            reports = [ResizeReport(r.uid, r.revision, done=True) for r in records if r.revision]
+            self.plan.planner.set_resize_reports(node, reports)
+
     def reap(self):
         for name in self.plan.terminating:
             self.plan.remove(name)
@@ -120,7 +136,7 @@ class History:
         """The leader dies after some more writes."""
         old, last = self.plan, len(self.plan.api.writes) + self.rng.randint(0, 5)
         old.api.interfere = lambda write: len(old.api.writes) >= last and old.api.HANG
-        self.rng.choice([self.submit_large, self.replace])()
+        self.rng.choice([self.submit_large, self.replace, self.resize])()
         self.run()
         self.plan, self.writes_seen = old.successor(), 0
         self.seen["resumed"] += sum(len(self.plan.view.moves_to(node)) for node in NODES)
@@ -173,9 +189,15 @@ class History:
             each for each in self.bound() if each["spec"]["nodeName"] == pod["spec"]["nodeName"]
         ]
         assert sum(limit_of(each, "cpu") for each in here) <= CPUS, "a node is overbooked"
-        [own] = slices_of(pod)
-        sharing = [held for each in here for held in slices_of(each) if held["gpu"] == own["gpu"]]
-        assert sum(held["memoryMiB"] for held in sharing) <= GPU, "a GPU is overbooked"
+        self.check_room()
+
+    def check_room(self):
+        booked = collections.Counter()
+        for pod in self.bound():
+            [held], asked = slices_of(pod), limit_of(pod, "vgpu.io/memory")
+            booked[held["gpu"]] += held["memoryMiB"]
+            self.seen.update(grown=held["memoryMiB"] > asked, shrunk=held["memoryMiB"] < asked)
+        assert max(booked.values(), default=0) <= GPU, "a GPU is overbooked"
         staying = (each for each in self.bound() if "deletionTimestamp" not in each["metadata"])
         limited = (each for each in staying if each["metadata"]["labels"]["vgpu.io/queue"] == "b")
         used = sum(held["memoryMiB"] for each in limited for held in slices_of(each))
@@ -194,12 +216,12 @@ def play(seeds, history=History):
 
 def test_no_history_overbooks_a_gpu_or_leaves_a_moved_pod_without_a_place():
     seen = play(SEEDS)
-    print(seen)
     assert all(seen[each] for each in ("early", "late", "resumed", "preempted")), seen
+    assert all(seen[each] for each in ("grown", "shrunk")), seen
 
 
 @pytest.mark.parametrize("omitted", ["resume", "pod_pending"])
 def test_the_trials_find_a_leader_that_forgets_moves_or_successors(monkeypatch, omitted):
     monkeypatch.setattr(OpenMoves, omitted, lambda *_: None)
-    with pytest.raises(AssertionError, match="has no place"):
+    with pytest.raises(AssertionError, match=r"has no place|is moved again"):
         play(range(300))

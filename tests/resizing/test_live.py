@@ -19,8 +19,9 @@ async def test_the_command_resizes_under_the_drivers_limits_and_says_why_it_wait
 
     node.write_on_host("/sys/fs/cgroup/cgroup.controllers")
     await node.set_profile(driverLimits=True, evictAfterSeconds=1)
-    await asyncio.gather(node.start_as_if_real("T4", driver="615.10"), cluster.start_operator())
+    await node.start_as_if_real("T4", driver="615.10")
     admitted = await node.run(pod("p", memory=8192), main=[(0, 8192)])
+    await cluster.start_operator()
     uid = admitted.pod.metadata.uid
     cgroup = f"/sys/fs/cgroup/kubepods/pod{uid}/{container_id(uid, 'main')}"
     node.host.path(cgroup).mkdir(parents=True)

@@ -62,7 +62,8 @@ def test_covered_work_of_a_higher_priority_makes_way_at_idle_after_and_is_warned
     assert plan.evicted == []
     report(plan, "idle")
     assert list(plan.settle()) == ["p"]
-    assert [w.kind for w in plan.api.writes if w.pod == "idle"] == ["dry-run", "event", "evict"]
+    kinds = [write.kind for write in plan.api.writes if write.pod == "idle"]
+    assert kinds == ["bind", "dry-run", "event", "evict"]
     assert plan.holds[0].victims[0][1:3] == (Rule.IDLE, "its GPUs have been idle for 30m or more")
 
 

@@ -53,7 +53,7 @@ async def tenants(cluster, controllers):
         metadata = {"name": name, "labels": {"vgpu.io/queue": queue}}
         body = {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}
         await cluster.kube.apply(f"{paths.NAMESPACES}/{name}", body, "test")
-    cluster.plane.kubectl("create", "-f-", stdin=yaml.dump_all(made))
+    cluster.plane.kubectl("apply", "-f-", stdin=yaml.dump_all(made))
     kubeconfigs = {}
     for account in ROLES:
         path = f"{paths.NAMESPACES}/{OURS}/serviceaccounts/{account}/token"

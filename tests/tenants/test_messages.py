@@ -75,7 +75,7 @@ class Tenants:
     def protect(self):
         budgets = (
             Pdb(key=f"{each}/{each}-budget", namespace=each, selector=(), allowed=0)
-            for each in self.rng.sample(NAMESPACES, self.rng.randint(0, 2))
+            for each in self.rng.sample(NAMESPACES, self.rng.randint(0, 3))
         )
         self.plan.planner.set_pdbs({each.key: each for each in budgets})
 

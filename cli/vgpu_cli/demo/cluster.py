@@ -27,6 +27,7 @@ _API_SERVER = (
     "--endpoint-reconciler-type=none",
     "--disable-admission-plugins=TaintNodesByCondition",
 )
+_DEPLOYMENTS = "/apis/apps/v1/namespaces/default/deployments"
 _CONTROLLERS = "--controllers=*,-node-lifecycle-controller"
 
 
@@ -113,10 +114,12 @@ async def run_workload(plane: ControlPlane, kube: Kube) -> None:
     for pod in pods:
         await kube.post(paths.pods("default"), pod)
         await _until_settled(plane, kube, pod["metadata"]["name"])
+    await kube.post(_DEPLOYMENTS, workload.deployment())
+    await _until_deployed(plane, kube)
 
     async def reported() -> bool:
         nodes = await kube.list(paths.VGPUNODES, VGPUNode)
-        return sum(node.status.usage["pods"] for node in nodes) == len(pods) - 1
+        return sum(node.status.usage["pods"] for node in nodes) == len(pods)
 
     await plane.processes.until(reported, "the operator's summary")
 
@@ -136,6 +139,26 @@ async def run_gang(plane: ControlPlane, kube: Kube) -> list[str]:
 
     await plane.processes.until(reported, "the queues' status")
     return [alone, await _until_event(plane, kube, workload.BORROWER, "Preempted")]
+
+
+async def run_move(plane: ControlPlane, kube: Kube) -> str:
+    """Returns what the moved pod was told."""
+    moved = await _until_deployed(plane, kube)
+    await kube.post(paths.pods("default"), workload.whole_t4())
+    await _until_settled(plane, kube, workload.MOVED_FOR)
+    await _until_deployed(plane, kube)
+    return await _until_event(plane, kube, moved, "Moved")
+
+
+async def _until_deployed(plane: ControlPlane, kube: Kube) -> str:
+    """Returns the name of the Deployment's pod, once that runs."""
+
+    async def name() -> str | None:
+        query = {"labelSelector": f"app={workload.MOVABLE}"}
+        pods = await kube.list(paths.pods("default"), Pod, query)
+        return next((pod.metadata.name for pod in pods if pod.status.phase == "Running"), None)
+
+    return await plane.processes.until(name, f"Deployment {workload.MOVABLE}", timeout_s=30)
 
 
 async def _until_event(plane: ControlPlane, kube: Kube, pod: str, reason: str) -> str:

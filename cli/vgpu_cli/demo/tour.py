@@ -21,6 +21,7 @@ from vgpu_api.client.kube import Kube
 from vgpu_api.errors import SetupError
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.process import tasks
+from vgpu_cli import resizing
 from vgpu_cli.demo import cluster, gpu_processes, workload
 from vgpu_cli.demo.kubelet import JOB_SECONDS
 from vgpu_cli.flags import Format
@@ -72,12 +73,14 @@ async def _tour(plane: ControlPlane, *, keep: bool) -> None:
             ports = {"operator": await cluster.start_operator(plane, kube)}
             ports |= await cluster.add_nodes(plane, kube, workload.NODES)
             await cluster.until_pods_are_admitted(plane, kube)
-        with _step(f"Submitting {len(workload.pods())} pods to stand-in kubelets"):
+        with _step(f"Submitting {len(workload.pods())} pods and a Deployment to stand-in kubelets"):
             await cluster.run_workload(plane, kube)
         pods = {pod.metadata.name: pod for pod in await kube.list(paths.pods("default"), Pod)}
         async with gpu_processes.running(plane, kube, pods.values()):
             await _show(plane, pods)
             await _show_top(plane)
+            await _show_resize(kube)
+        await _show_move(plane, kube)
         typer.echo()
         with _step("Submitting a gang of two to research, whose GPUs students have borrowed"):
             alone, evicted = await cluster.run_gang(plane, kube)
@@ -123,6 +126,21 @@ async def _show_top(plane: ControlPlane) -> None:
     top = await plane.processes.until(measured, "the agents' reports")
     _heading("$ vgpu top")
     printing.show(top, Format.TEXT, table.draw)
+
+
+async def _show_resize(kube: Kube) -> None:
+    _heading(f"$ vgpu resize {workload.SHRUNK} --memory {workload.SHRUNK_TO}")
+    await resizing.resize(
+        kube, "default", workload.SHRUNK, None, workload.SHRUNK_TO, say=typer.echo, timeout_s=30
+    )
+
+
+async def _show_move(plane: ControlPlane, kube: Kube) -> None:
+    typer.echo()
+    with _step(f"Submitting {workload.MOVED_FOR}, which wants a whole T4 while both are in use"):
+        moved = await cluster.run_move(plane, kube)
+    _heading(f"The pod of {workload.MOVABLE} is movable, and went into the room that was freed")
+    typer.echo(moved)
 
 
 def _say_how_to_go_on(plane: ControlPlane) -> None:

@@ -15,8 +15,11 @@ SPARE_GPUS = 8
 SPARE_MACHINE = f"driver: 615.10.01\ngpus: [{', '.join(['{model: A100-40GB}'] * SPARE_GPUS)}]"
 WAITING = "latecomer"
 BORROWER = "trainer"
+SHRUNK, SHRUNK_TO = "notebook-2", "1Gi"
+MOVABLE = "chatbot"
+MOVED_FOR = "evaluation"
 GANG = ("worker-0", "worker-1")
-# By pod and container, the MiB and the compute that its process uses. Two notebooks have none.
+# By pod and container, the MiB and the compute that its process uses. The others have none.
 USE = {
     BORROWER: {"main": (74_000, 97)},
     "llm": {"main": (15_200, 22)},
@@ -67,10 +70,21 @@ def pods() -> list[dict[str, Any]]:
                 [_container("main", memory="4Gi")],
                 annotations={names.MODELS: "T4"},
             )
-            for number in range(1, 5)
+            for number in range(1, 4)
         ),
         _pod(WAITING, [_container("main", memory="60Gi")]),
     ]
+
+
+def deployment() -> dict[str, Any]:
+    labels, annotations = {"app": MOVABLE}, {names.MODELS: "T4", names.MOVABLE: "true"}
+    template = _pod("", [_container("main", memory="4Gi")], labels=labels, annotations=annotations)
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    return {"metadata": {"name": MOVABLE}, "spec": spec}
+
+
+def whole_t4() -> dict[str, Any]:
+    return _pod(MOVED_FOR, [_container("main")], annotations={names.MODELS: "T4"})
 
 
 def _container(name: str, **limits: str | int) -> dict[str, Any]:

@@ -44,6 +44,7 @@ class Explanation(Report, kw_only=True):
     resize: str = ""
     eviction: str = ""
     victims: list[str] = []
+    why: dict[str, str] = {}  # By victim, while the plan is not yet made.
     evicted_for: str = ""
     withheld: str = ""  # What the message leaves out, since it is in another namespace.
     ahead: int | None = None  # How many requests go first.
@@ -135,6 +136,7 @@ def _outcome(key: str, uid: str, outcome: Plan | Diagnosis) -> Explanation:
         slices=own.slices,
         eviction=eviction_of(outcome.victims),
         victims=victims,
+        why={each.allocation.key: f"by {each.rule}: {each.why}" for each in outcome.victims},
     )
 
 
@@ -176,7 +178,8 @@ def draw(report: Explanation) -> Iterator[str]:
         yield text.printable(f"Resize: {report.resize}")
     yield from (text.printable(f"Warning: {warning}") for warning in report.warnings)
     verb = "Moves" if report.eviction == Eviction.MOVES else "Evicts"
-    yield from (f"{verb} {victim}" for victim in report.victims)
+    for victim in report.victims:
+        yield ", ".join(filter(None, (f"{verb} {victim}", report.why.get(victim))))
     if report.evicted_for:
         yield f"It is being evicted for {report.evicted_for}."
     if report.withheld:
