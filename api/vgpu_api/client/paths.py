@@ -8,6 +8,10 @@ NAMESPACES = "/api/v1/namespaces"
 CLAIMS = "/api/v1/persistentvolumeclaims"
 VOLUMES = "/api/v1/persistentvolumes"
 STORAGE = "/apis/storage.k8s.io/v1"
+DRA = "/apis/resource.k8s.io/v1"
+RESOURCE_CLAIMS = f"{DRA}/resourceclaims"
+RESOURCE_SLICES = f"{DRA}/resourceslices"
+DEVICE_CLASSES = f"{DRA}/deviceclasses"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
 WEBHOOKS = f"{ADMISSION}/mutatingwebhookconfigurations"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
@@ -36,3 +40,7 @@ def events(namespace: str) -> str:
 
 def claim(namespace: str, name: str) -> str:
     return f"/api/v1/namespaces/{namespace}/persistentvolumeclaims/{name}"
+
+
+def resource_claim(namespace: str, name: str) -> str:
+    return f"{DRA}/namespaces/{namespace}/resourceclaims/{name}"

@@ -16,11 +16,27 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
+class ContainerClaim(Model, frozen=True):
+    """One of its pod's resource claims that a container uses: one request of it, or else all."""
+
+    name: str
+    request: str = ""
+
+
+class PodClaim(Model, frozen=True):
+    """An entry in a pod's `spec.resourceClaims`, or in its `status.resourceClaimStatuses`."""
+
+    name: str
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class Resources(Model, frozen=True):
     """The requests and limits of a container, a pod or a claim."""
 
     requests: Quantities = {}
     limits: Quantities = {}
+    claims: tuple[ContainerClaim, ...] = ()
 
 
 class Port(Model, frozen=True):
@@ -175,7 +191,7 @@ class PodSpec(Model, frozen=True):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[dict[str, Any], ...] = ()
     scheduling_gates: tuple[Any, ...] = ()
-    resource_claims: tuple[Any, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     workload_ref: Any = None
     scheduling_group: SchedulingGroup | None = None
 
@@ -238,6 +254,7 @@ class PodStatus(Model, frozen=True):
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
 
     @property
     def containers(self) -> tuple[ContainerStatus, ...]:
