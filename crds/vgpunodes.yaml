@@ -74,6 +74,12 @@ spec:
                   type: string
                   description: The pool that a VGPUProfile puts these GPUs in. Written by the agent.
                   maxLength: 63
+                claims:
+                  type: boolean
+                  description: Whether this node can serve ResourceClaims for its GPUs. Written by the agent.
+                claimsReason:
+                  type: string
+                  description: Why it cannot, and the cure.
                 conditions:
                   type: array
                   description: What is wrong on this node. Only problems are listed.
@@ -178,6 +184,7 @@ spec:
                       cdi:
                         type: boolean
                         description: Whether containers get it as a CDI device, and not through NVIDIA_VISIBLE_DEVICES.
+                      pcieRoot: {type: string, maxLength: 64, description: "Its PCIe root, such as pci0000:00, as DRA drivers name it."}
                       fault: {type: string, description: "Names the fault, for spec.clearedFaults."}
                       topology:
                         type: object

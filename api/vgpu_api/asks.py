@@ -53,12 +53,16 @@ def of_pod(spec: PodSpec) -> tuple[Ask, ...]:
 
 def of_container(container: Container) -> Ask | None:
     try:
-        return _read(container.name, container.requests)
+        return of_limits(container.name, container.requests)
     except InvalidError as error:
         raise InvalidError(f"container {container.name}: {error}") from None
 
 
-def _read(container: str, limits: Quantities) -> Ask | None:
+def has_gpu_limit(container: Container) -> bool:
+    return quantity.parse(container.requests.get(names.GPU, 0)) > 0
+
+
+def of_limits(container: str, limits: Quantities) -> Ask | None:
     given = {name: quantity.parse(limits[name]) for name in names.RESOURCES if name in limits}
     if not any(given.values()):
         return None

@@ -49,6 +49,7 @@ class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
     reason: str = ""
     fault: str = ""
     cdi: bool = False
+    pcie_root: str = ""
     topology: Topology = Topology()
 
     def is_among(self, names: Iterable[str]) -> bool:
@@ -108,6 +109,8 @@ class AgentStatus(Model, frozen=True, omit_defaults=False):
     driver_version: str = ""
     boot_id: str = msgspec.field(default="", name="bootID")
     pool: str = ""
+    claims: bool = False
+    claims_reason: str = ""  # Why it takes none.
     gpus: tuple[GpuStatus, ...] = ()
     conditions: tuple[Condition, ...] = ()
     violations: tuple[Violation, ...] = ()
