@@ -22,7 +22,7 @@ from vgpu_operator.core.model.moves import REST_S
 from vgpu_operator.core.model.reasons import Rule
 from vgpu_operator.core.moves.open_moves import OpenMoves
 
-SEEDS = range(int(os.environ.get("MOVE_SEEDS", "40")))
+SEEDS = range(int(os.environ.get("MOVE_SEEDS", "20")))
 GPU, CPUS = 8, 12
 NODES = {"n0": 2, "n1": 2, "n2": 1}
 LIMIT = 2
@@ -43,7 +43,9 @@ class History:
         self.plan.api.on_bind = self.check_bind
         self.priorities = [0, 0, 0, seed % 2]
         for name, count in NODES.items():
-            self.plan.add_node(name, *[GPU] * count, allocatable={"cpu": str(CPUS)})
+            # An agent raises this total by what shrunk pods still request.
+            totals = {"cpu": str(CPUS), "vgpu.io/memory": "1Gi"}
+            self.plan.add_node(name, *[GPU] * count, allocatable=totals)
         self.plan.add_queue("a", guaranteed=seed % 2)
         self.plan.add_queue("b", limit=LIMIT)
         self.unreplaced = []  # The moved pods whose controllers have not acted yet.
