@@ -4,7 +4,7 @@ import collections
 import statistics
 
 from tests.soak import neighbours
-from tests.soak.records import CPUS, excess, load_of, mib_of
+from tests.soak.records import CPUS, POOL, excess, load_of, mib_of
 
 MIB = 2**20
 MOST_NEW_TASKS = 3  # A scrape, or a sweep that happens to be under way.
@@ -14,7 +14,7 @@ MOST_GROWTH_MIB = 10
 def unplaced(auditor):
     """Each request for which first fit finds room. A better search could only find more."""
     for pods in _requests(auditor):
-        if _fits(auditor, pods):
+        if any(_fits(auditor, pods, nodes) for nodes in _domains(auditor, pods[0])):
             yield f"left waiting: there is room for {', '.join(pod.name for pod in pods)}"
 
 
@@ -71,7 +71,16 @@ def _requests(auditor):
             yield waiting[:needed]
 
 
-def _fits(auditor, pods):
+def _domains(auditor, pod):
+    """The sets of nodes, one of which must hold the whole request."""
+    zones = auditor.rules.zones
+    if not pod.in_one_zone:
+        return [list(zones)]
+    taken = {zones[each.node] for each in auditor.gangs[pod.gang].pods.values() if each.holds}
+    return [[n for n in zones if zones[n] == zone] for zone in taken or set(zones.values())]
+
+
+def _fits(auditor, pods, nodes):
     rules, added = auditor.rules, []
     bound = [(pod, pod.node) for pod in auditor.pods.values() if pod.holds]
     around = neighbours.Surroundings(bound, bound, set(rules.zones))
@@ -79,7 +88,7 @@ def _fits(auditor, pods):
     kept = [(fence.owner, fence.node) for fence in fences]
     for pod in pods:
         taken = sum(added + [fence.load for fence in fences], auditor.booked)
-        for node in rules.zones:
+        for node in nodes:
             cpus = sum(other.cpus for other, at in bound + kept if at == node)
             has_cpus = not pod.cpus or cpus + pod.cpus <= CPUS
             load = has_cpus and _load_on(rules, taken, pod, node)
@@ -106,6 +115,7 @@ def _load_on(rules, taken, pod, node):
         loads = [
             load
             for uuid, gpu in rules.gpus.items()
+            if pod.pool in (None, gpu.pool)
             if gpu.node == node and taken[uuid, "cores"] + own[uuid, "cores"] < 100
             if not excess(taken + own + (load := load_of([ask.slice_on(uuid, gpu)])), uuid, gpu)
         ]
@@ -120,5 +130,12 @@ def _is_allowed(auditor, pod, loads):
     charge, quota = sum(map(rules.charge, loads)), rules.quotas_mib.get(pod.namespace)
     if quota is not None and auditor.namespaces[pod.namespace] + sum(map(mib_of, loads)) > quota:
         return False
-    limits = {queue: rules.queues[queue].limit for queue in rules.path(pod.queue)}
-    return all(most is None or auditor.queues[q] + charge <= most for q, most in limits.items())
+    in_pool = sum(rules.charge(load, POOL) for load in loads)
+    for name in rules.path(pod.queue):
+        queue = rules.queues[name]
+        if queue.limit is not None and auditor.queues[name] + charge > queue.limit:
+            return False
+        most = queue.pool_limit
+        if most is not None and auditor.queues_in_pool[name] + in_pool > most:
+            return False
+    return True

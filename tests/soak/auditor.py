@@ -5,11 +5,13 @@ No fault excuses anything here: a Binding of a deposed leader counts like any ot
 
 import collections
 import re
+import time
 
 from tests.soak.failures import Failures
 from tests.soak.neighbours import Neighbours
 from tests.soak.nodes import NodeHistory
-from tests.soak.records import AGENTS, CPUS, Fence, Pod, excess, mib_of
+from tests.soak.records import AGENTS, CPUS, MIN_RUNTIME_S, POOL, Fence, Pod, excess, mib_of
+from tests.soak.reservations import Reservations
 
 
 class Gang:
@@ -63,10 +65,12 @@ class Auditor:
         self.sent = collections.defaultdict(list)
         """By UID, the Bindings that the operators sent, whatever became of them."""
         self.neighbours = Neighbours(self)
+        self.reservations = Reservations(self)
         self.gangs = collections.defaultdict(Gang)
         self.booked = collections.Counter()
         self._cpus = collections.Counter()
         self.queues = collections.Counter()
+        self.queues_in_pool = collections.Counter()
         self.namespaces = collections.Counter()
         self._as_bound = {}
         self._landed = {}
@@ -126,6 +130,8 @@ class Auditor:
         self.tally["evicted"] += left and pod.evicted
         if left and pod.evicted and pod.is_foreign:
             self.features["evictions of another scheduler's pods"] += 1
+        elif left and pod.evicted and not pod.gang:
+            self._judge_age(pod)
         if pod.gang:
             self._follow_gang(pod, gone=kind == "DELETED", left=left)
         self._judge_admissions()
@@ -144,6 +150,7 @@ class Auditor:
                 yield f"stuck: {pod.name} neither runs on {pod.node} nor leaves"
         for pod in self.neighbours.doubted:
             yield f"in doubt: the neighbours of {pod.name}"
+        yield from self.reservations.loose_ends()
         for name, node in self.nodes.items():
             for uid in [*node.fences, *node.replaced]:
                 if uid not in self.pods or not self.pods[uid].waits:
@@ -168,12 +175,15 @@ class Auditor:
         self.namespaces[pod.namespace] += sign * mib_of(load)
         for queue in self.rules.path(pod.queue) if pod.stays else ():
             self.queues[queue] += sign * self.rules.charge(load)
+            self.queues_in_pool[queue] += sign * self.rules.charge(load, POOL)
 
     def _judge_binding(self, pod):
         self.tally["bound"] += 1
         tries = [sent for sent in self.sent[pod.uid] if sent.node == pod.node]
         self._landed[pod.uid] = tries[-1]
         self.neighbours.judge(pod, tries[0])
+        self.reservations.judge(pod)
+        self._judge_zone(pod, tries[0])
         self.features["binds of a gang's replacement"] += pod.name.endswith("-again")
         gpus = self.rules.gpus
         for name, ask in pod.asks.items():
@@ -182,6 +192,9 @@ class Auditor:
             due = [ask.slice_on(uuid, gpus[uuid]) for uuid in here]
             if len(here) != ask.count or sorted(held) != sorted(due):
                 self.flag("wrong slice", f"{pod.name}/{name} asked for {ask}, and has {held}")
+            if pod.pool and any(gpus[uuid].pool != pod.pool for uuid in here):
+                self.flag("wrong slice", f"{pod.name}/{name} is outside its pool")
+        self.features["binds that name a pool"] += bool(pod.pool)
         self._judge_gpus("overbooked", pod, self.booked)
         if self._cpus[pod.node] > CPUS:
             self.flag("overbooked", f"with {pod.name}, {pod.node} has too few CPUs")
@@ -189,9 +202,30 @@ class Auditor:
             used, limit = self.queues[queue], self.rules.queues[queue].limit
             if limit is not None and used > limit:
                 self.flag("over limit", f"{pod.name} takes queue {queue} to {used} of {limit}")
+            used, limit = self.queues_in_pool[queue], self.rules.queues[queue].pool_limit
+            if limit is not None and used > limit:
+                self.flag("over limit", f"{pod.name} takes {queue} to {used} of {limit} in {POOL}")
         used, quota = self.namespaces[pod.namespace], self.rules.quotas_mib.get(pod.namespace)
         if quota is not None and used > quota:
             self.flag("over quota", f"{pod.name} takes {pod.namespace} to {used} MiB of {quota}")
+
+    def _judge_zone(self, pod, sent):
+        if not pod.in_one_zone:
+            return
+        self.features["binds in a gang's one zone"] += 1
+        for other in self.gangs[pod.gang].pods.values():
+            # The zone of a Node that is missing cannot be known.
+            if other.stays and not other.evicted and other.uid != pod.uid:
+                is_known = self.nodes[other.node].is_there(self._landed[other.uid].heard_until)
+                if is_known and self.rules.zones[other.node] != self.rules.zones[sent.node]:
+                    self.flag("split gang", f"{pod.name} and {other.name} are in two zones")
+
+    def _judge_age(self, pod):
+        """It counts from the Binding's departure, so the pod was no older than this."""
+        if least_s := MIN_RUNTIME_S.get(pod.queue):
+            self.features["evictions after a minRuntime"] += 1
+            if (age_s := time.monotonic() - self.sent[pod.uid][0].at) < least_s:
+                self.flag("too young", f"{pod.name} was evicted after {age_s:.1f} s")
 
     def _judge_admissions(self):
         """A kubelet can hear of a Binding before we do."""

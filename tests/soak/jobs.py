@@ -5,7 +5,7 @@ import itertools
 import random
 from typing import NamedTuple
 
-from tests.soak.records import HOSTNAME, ZONE
+from tests.soak.records import HOSTNAME, POOL, ZONE
 from tests.support.builders import container, pod
 
 FINALIZER = "soak.test/lingers"
@@ -49,8 +49,13 @@ def _ours(name, dice):
         size = dice.randint(2, 4)
         labels["vgpu.io/gang"], annotations["vgpu.io/gang-min"] = name, str(size)
         count = size + dice.choice([0, 0, 2])
+        # With that much surplus, a second core could start elsewhere while the first is evicted.
+        if count < 2 * size and dice.random() < 0.4:
+            annotations["vgpu.io/gang-topology"] = ZONE
     elif rule or dice.random() < 0.05:
         count = dice.randint(2, 4)
+    if dice.random() < 0.08:
+        annotations["vgpu.io/pool"] = POOL
     pods = _replicas(name, count, containers, init, labels, annotations)
     priority = dice.choice(["", "", "", "", "low", "high"])
     namespace = "metered" if dice.random() < 0.12 else "default"
@@ -61,7 +66,7 @@ def _ours(name, dice):
     if rule:
         rule(pods, {"job": name}, dice.choice([HOSTNAME, ZONE]))
     replacement = None
-    if annotations and dice.random() < 0.4:
+    if "vgpu.io/gang" in labels and dice.random() < 0.4:
         replacement = copy.deepcopy(pods[0])
         replacement["metadata"]["name"] = f"{name}-again"
     gated_s = dice.uniform(0.1, 6) if dice.random() < (0.2 if count > 1 else 0.02) else 0

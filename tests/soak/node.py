@@ -12,7 +12,7 @@ import time
 import yaml
 
 from tests.soak.kubelet import ReportingKubelet
-from tests.soak.records import ZONE, Admission
+from tests.soak.records import POOL, ZONE, Admission
 from tests.support.cluster import Program
 from vgpu_agent.state import write_atomically
 from vgpu_cli.local.kubelet import node_manifest
@@ -28,6 +28,8 @@ class Node:
         self.models = models
         self.manifest = node_manifest(name)
         self.manifest["metadata"]["labels"][ZONE] = zone
+        self.pool = POOL if "A100-80GB" in models else ""
+        self.manifest["metadata"]["labels"][POOL] = "true" if self.pool else "false"
         self.lock = asyncio.Lock()
         self.folder = processes.folder / name
         self.folder.mkdir()

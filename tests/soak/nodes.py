@@ -30,6 +30,8 @@ class NodeHistory:
         self.replaced = set()
         """The UIDs of gangs' lost members, whose room is kept for their replacements."""
         self.outages = []
+        self.troubled_at = -math.inf
+        """When it was last seen closed, or with an unhealthy GPU."""
         self._there_since = -math.inf
         self._node = self._vgpunode = self._agent = {}  # Their statuses.
 
@@ -72,6 +74,11 @@ class NodeHistory:
         )
 
     def _look_for_evidence(self):
+        is_sick = not all(gpu["healthy"] for gpu in self._vgpunode.get("gpus", ()))
+        if self.looks_closed or is_sick:
+            self.troubled_at = math.inf
+        else:
+            self.troubled_at = min(self.troubled_at, time.monotonic())
         if self.outages and self.looks_closed:
             self.outages[-1].became_evident()
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 CPUS = 64  # Of each node.
+POOL = "big"  # Both the pool, and the label of its nodes.
+MIN_RUNTIME_S = {"default": 3}
 AGENTS = "vgpu-system"  # The namespace of their pods.
 
 
@@ -18,13 +20,15 @@ class Gpu(NamedTuple):
     node: str
     mib: int
     slots: int
+    pool: str
 
 
 class Queue(NamedTuple):
-    """A queue's place in the tree, and its limit."""
+    """A queue's place in the tree, and its limits."""
 
     parent: str = ""
     limit: int | None = None  # In thousandths of a GPU.
+    pool_limit: int | None = None
 
 
 class Rules(NamedTuple):
@@ -41,11 +45,12 @@ class Rules(NamedTuple):
     def path(self, queue):
         return [queue, *self.path(self.queues[queue].parent)] if queue else []
 
-    def charge(self, load):
+    def charge(self, load, pool=None):
         """The larger of its shares of each GPU, in thousandths."""
         return sum(
             max(-(-1000 * load[gpu, "mib"] // self.gpus[gpu].mib), 10 * load[gpu, "cores"])
             for gpu in {gpu for gpu, _ in load}
+            if pool in (None, self.gpus[gpu].pool)
         )
 
 
@@ -131,6 +136,8 @@ class Pod:
         self.queue = labels.get("vgpu.io/queue", "default")
         self.gang = labels.get("vgpu.io/gang")
         self.gang_min = int(annotations.get("vgpu.io/gang-min", 0))
+        self.in_one_zone = annotations.get("vgpu.io/gang-topology") == ZONE
+        self.pool = annotations.get("vgpu.io/pool")
         self.node = spec.get("nodeName")
         self.phase = status.get("phase", "Pending")
         self.admitted = "startTime" in status

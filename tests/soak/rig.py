@@ -113,6 +113,7 @@ class Rig:
             self._follow(paths.PODS, see_pod),
             self._follow(paths.NODES, auditor.see_node),
             self._follow(paths.VGPUNODES, auditor.see_vgpunode),
+            self._follow(paths.VGPURESERVATIONS, auditor.reservations.see),
             self._follow("/api/v1/events", auditor.see_event, fieldSelector="reason=Preempted"),
         )
 
@@ -153,7 +154,7 @@ class Rig:
         for node in self.nodes:
             for gpu in await self.gpus_of(node):
                 self.auditor.rules.gpus[gpu["uuid"]] = Gpu(
-                    node.name, gpu["memoryMiB"], gpu["slots"]
+                    node.name, gpu["memoryMiB"], gpu["slots"], node.pool
                 )
 
     async def _start_operators(self):

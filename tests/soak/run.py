@@ -5,7 +5,7 @@ import time
 
 import psutil
 
-from tests.soak import at_rest
+from tests.soak import at_rest, reservations
 from tests.soak.faults import Faults
 from tests.soak.rig import Rig
 from tests.soak.workload import Workload
@@ -49,12 +49,14 @@ class Soak:
         while not self.violations:
             await asyncio.sleep(0.5)
             self._auditor.neighbours.resolve_doubts()
+            self._auditor.reservations.resolve_doubts()
 
     async def _play(self):
         await self._settle("before the first pod", self._disorder)
         idle = await self._task_counts()
         self.rig.begin_churn()
-        await tasks.race(self._workload.churn(), self._inject(), self._measure())
+        reserving = reservations.churn(self.rig.kube, self._seed)
+        await tasks.race(self._workload.churn(), reserving, self._inject(), self._measure())
         self.rig.end_churn()
         await self._settle("after the last fault", self._disorder)
         await self._workload.overfill()

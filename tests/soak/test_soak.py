@@ -19,6 +19,6 @@ async def test_a_short_soak_with_every_kind_of_fault_finds_no_violation():
     assert soak.violations == [], f"the logs are in {folder}"
     assert len(soak.faults.done) == 14
     assert soak.rig.auditor.tally["admitted"] > 0
-    for feature in "fences", "gates lifted", "holds":
+    for feature in "fences", "gates lifted", "holds", "reservations that became Ended":
         assert soak.rig.auditor.features[feature] > 0, feature
     shutil.rmtree(folder)

@@ -9,7 +9,7 @@ import random
 import time
 
 from tests.soak import jobs
-from tests.soak.records import Queue, Rules
+from tests.soak.records import MIN_RUNTIME_S, POOL, Queue, Rules
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_api.process import tasks
@@ -22,29 +22,43 @@ _LINGERS_S = 2, 8
 
 def queues(nodes):
     """Amounts are thousandths of a GPU. A node has two or three GPUs."""
+
+    def pool(guaranteed, limit):
+        return {"pools": {POOL: {"guaranteed": guaranteed * nodes, "limit": limit * nodes}}}
+
     return {
-        "org": {"guaranteed": 1000 * nodes, "limit": 1400 * nodes},
-        "research": {"parent": "org", "guaranteed": 500 * nodes, "limit": 800 * nodes},
-        "serving": {"parent": "org", "guaranteed": 400 * nodes, "weight": 2},
-        "batch": {"guaranteed": 200 * nodes, "limit": 500 * nodes},
-        "default": {},
+        "org": {"guaranteed": 800 * nodes, "limit": 1400 * nodes} | pool(200, 400),
+        "research": {"parent": "org", "guaranteed": 400 * nodes, "limit": 800 * nodes},
+        "serving": {"parent": "org", "guaranteed": 300 * nodes, "weight": 2} | pool(200, 300),
+        "batch": {"guaranteed": 200 * nodes, "limit": 500 * nodes} | pool(0, 150),
+        "default": {"minRuntime": f"{MIN_RUNTIME_S['default']}s"} | pool(0, 1000),
         "spare": {},  # Only `starve` uses it.
     }
 
 
 def rules(queues):
     """The GPUs and the nodes are filled in when the agents have started."""
-    tree = {name: Queue(spec.get("parent", ""), spec.get("limit")) for name, spec in queues.items()}
+    tree = {}
+    for name, spec in queues.items():
+        in_pool = spec.get("pools", {}).get(POOL, {})
+        tree[name] = Queue(spec.get("parent", ""), spec.get("limit"), in_pool.get("limit"))
     return Rules({}, {}, tree, _QUOTAS_MIB)
 
 
 async def create_queue(kube, name, spec):
-    amounts = {key: f"{spec[key]}m" for key in spec.keys() & {"guaranteed", "limit"}}
+    def written(spec):
+        amounts = {key: f"{spec[key]}m" for key in spec.keys() & {"guaranteed", "limit"}}
+        pools = {"pools": {POOL: written(spec["pools"][POOL])}} if "pools" in spec else {}
+        return spec | amounts | pools
+
     body = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUQueue", "metadata": {"name": name}}
-    await kube.post(paths.VGPUQUEUES, body | {"spec": spec | amounts})
+    await kube.post(paths.VGPUQUEUES, body | {"spec": written(spec)})
 
 
 async def prepare(kube, queues):
+    profile = {"apiVersion": "vgpu.io/v1alpha1", "kind": "VGPUProfile", "metadata": {"name": POOL}}
+    spec = {"nodeSelector": {"matchLabels": {POOL: "true"}}, "pool": POOL}
+    await kube.post(paths.VGPUPROFILES, profile | {"spec": spec})
     for name, spec in queues.items():
         await create_queue(kube, name, spec)
     for name, value in _PRIORITIES.items():
