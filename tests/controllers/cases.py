@@ -101,10 +101,10 @@ def mpi_job(*, size=0, policy="AtStartup", **metadata):
 
 
 def ray_cluster(**metadata):
-    counts = {"replicas": GPUS, "minReplicas": GPUS, "maxReplicas": GPUS}
+    group = {"replicas": GPUS, "minReplicas": GPUS, "maxReplicas": GPUS, "rayStartParams": {}}
     spec = {
-        "headGroupSpec": {"template": template({"cpu": "1"})},
-        "workerGroupSpecs": [{"groupName": "gpu", "template": template(), **counts}],
+        "headGroupSpec": {"template": template({"cpu": "1"}), "rayStartParams": {}},
+        "workerGroupSpecs": [{"groupName": "gpu", "template": template(), **group}],
     }
     return workload("ray.io/v1", "RayCluster", spec, **metadata)
 

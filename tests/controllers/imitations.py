@@ -125,7 +125,8 @@ def _leader_worker_set(workload, scheduler):
     leaders = [pod(group, 0) for group in range(spec["replicas"])]
     workers = [pod(group, n) for group in range(spec["replicas"]) for n in range(1, size)]
     is_late = spec["startupPolicy"] == "LeaderReady" or f"{LWS}/exclusive-topology" in annotations
-    group = _join_group([], workload, scheduler, size)
+    # Its minResources adds up the templates' requests, and these have only limits.
+    group = (VOLCANO.group, {"minMember": size, "queue": "default"}) if scheduler else None
     return Made([leaders, workers] if is_late else [leaders + workers], (stateful_set,), group)
 
 

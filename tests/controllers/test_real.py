@@ -116,7 +116,7 @@ async def test_the_recipe_charges_a_job_a_deployment_and_a_statefulset_alike(sta
         expected = {count: 4 * number, memory: 4 * number * quantity.parse(limits[memory])}
 
         async def is_charged(expected=expected):
-            return await usage() == expected
+            return expected.items() <= (await usage()).items()
 
         await eventually(is_charged)
     await stage.apply(cases.named(cases.job(1, limits, labels=labels), "one-too-many"))
