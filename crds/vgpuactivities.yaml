@@ -71,3 +71,4 @@ spec:
                             peakMemoryMiB: {type: integer, minimum: 0, description: The most that any poll has found.}
                             cores: {type: integer, minimum: 0, description: The percent of the GPU's compute in use.}
                             peakCores: {type: integer, minimum: 0, description: The most that any poll has found.}
+                            sharers: {type: integer, minimum: 1, description: "The containers that have this slice through one claim, where there are several."}

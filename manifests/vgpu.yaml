@@ -200,6 +200,7 @@ rules:
   - {apiGroups: [vgpu.io], resources: [vgpuactivities], verbs: [create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpuprofiles], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}
 
 ---
 # Source: vgpu/templates/viewer.yaml
@@ -343,17 +344,21 @@ spec:
             # To register with the kubelet, and to ask it which pod it is admitting.
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            # The kubelet finds our DRA driver here.
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
             # What each container was given, and the files that are mounted into it.
             - {name: state, mountPath: "/var/lib/vgpu"}
             # The driver's library, CDI specs, the runtime's settings and cgroups, also later ones.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-            # Beside the GPU Operator, the agent writes a CDI spec of single GPUs.
+            # The agent writes a CDI spec for each claim, and beside the GPU Operator one of GPUs.
             - {name: cdi, mountPath: /host/run/cdi}
       volumes:
         - name: device-plugins
           hostPath: {path: "/var/lib/kubelet/device-plugins", type: Directory}
         - name: pod-resources
           hostPath: {path: "/var/lib/kubelet/pod-resources", type: Directory}
+        - name: plugins-registry
+          hostPath: {path: "/var/lib/kubelet/plugins_registry", type: DirectoryOrCreate}
         - name: state
           hostPath: {path: "/var/lib/vgpu", type: DirectoryOrCreate}
         - name: host

@@ -21,6 +21,7 @@ class SliceActivity(Model, frozen=True, kw_only=True):
     peak_memory_mib: int | None = msgspec.field(default=None, name="peakMemoryMiB")
     cores: int | None = None
     peak_cores: int | None = None
+    sharers: int = 1  # The containers that have this slice, through one claim.
 
 
 class PodActivity(Model, frozen=True, kw_only=True):

@@ -8,6 +8,9 @@ from vgpu_agent.deviceplugin.allocation import Allocator
 from vgpu_agent.deviceplugin.plugin import DevicePlugin
 from vgpu_agent.deviceplugin.pod_resources import PodResources
 from vgpu_agent.deviceplugin.registration import Registration
+from vgpu_agent.dra.claims import Claims
+from vgpu_agent.dra.plugin import DraPlugin
+from vgpu_agent.dra.registration import DraRegistration
 from vgpu_agent.enforcement.enforcer import Enforcer
 from vgpu_agent.gpus.sensor import Sensor
 from vgpu_agent.node import leftovers
@@ -62,11 +65,14 @@ class Agent:
             resizer,
             events,
             self._unavailable,
+            self._no_claims,
         )
         preparer = Preparer(node, checkpoint, injector, size_files, enforcer, reconciler)
         allocator = Allocator(node, PodResources(options.kubelet_dir), checkpoint, preparer)
         plugin = DevicePlugin(allocator, reconciler)
         self._registration = Registration(options.kubelet_dir, plugin, node.changes.notify)
+        self._claims = Claims(kube, node, checkpoint, preparer, options)
+        self._dra = DraRegistration(options.kubelet_dir, DraPlugin(self._claims), node)
         self._reporter = Reporter(
             kube,
             node,
@@ -109,6 +115,11 @@ class Agent:
             return None
         return Condition(AGENT_UNAVAILABLE, "True", reason, f"no new slices: {why}")
 
+    def _no_claims(self) -> str:
+        if not self.node.dra_drivers.has_v1:
+            return "this cluster lacks resource.k8s.io/v1; upgrade to Kubernetes 1.34 or later"
+        return self._claims.obstacle or self._dra.problem
+
     async def _watch_gpus(self) -> None:
         await self.node.sync()
         await tasks.race(self.reconciler.monitor.run(), self._serve())
@@ -121,5 +132,7 @@ class Agent:
             self.reconciler.run(),
             self._publisher.run(self.reconciler.reconciled),
             self._registration.run(),
+            self._claims.run(),
+            self._dra.run(),
             self._reporter.run(),
         )

@@ -2,15 +2,18 @@
 
 import dataclasses
 import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 GKE_DRIVER = PurePosixPath("/home/kubernetes/bin/nvidia")
 GKE_DRIVER_IN_CONTAINER = "/usr/local/nvidia"
+CDI_FOLDER = "/run/cdi"  # For the specs that last until a reboot.
 CONTROL_DEVICES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
 _GPU_OPERATOR_DRIVER = PurePosixPath("/run/nvidia/driver")
 _GPU_OPERATOR_CHECKS = "/run/nvidia/validations"
 _MOST_LINKS = 8
+_PCIE_ROOT = re.compile(r"pci[0-9a-f]{4,}:[0-9a-f]{2}")
 _MULTIARCH_FOLDER = f"usr/lib/{platform.machine()}-linux-gnu"
 _LIBRARY_FOLDERS = (
     "usr/lib64",
@@ -74,11 +77,20 @@ class Host:
         return (self.proc / "sys/kernel/random/boot_id").read_text().strip()
 
     def numa_node(self, bus_id: str) -> int | None:
-        """NVML writes the PCI domain with eight digits, and Linux with four."""
         try:
-            node = int(
-                self.path(f"/sys/bus/pci/devices/{bus_id[-12:].lower()}/numa_node").read_text()
-            )
+            node = int((self._pci_device(bus_id) / "numa_node").read_text())
         except (OSError, ValueError):
             return None
         return node if node >= 0 else None
+
+    def pcie_root(self, bus_id: str) -> str:
+        """Such as pci0000:00, which is how DRA drivers say where their devices are."""
+        try:
+            parts = self._pci_device(bus_id).readlink().parts
+        except OSError:
+            return ""
+        return next(filter(_PCIE_ROOT.fullmatch, parts), "")
+
+    def _pci_device(self, bus_id: str) -> Path:
+        """NVML writes the PCI domain with eight digits, and Linux with four."""
+        return self.path(f"/sys/bus/pci/devices/{bus_id[-12:].lower()}")

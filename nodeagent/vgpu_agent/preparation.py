@@ -1,22 +1,28 @@
 """Prepares a container's slices. A plugin of the kubelet needs nothing else to deliver them."""
 
+from collections.abc import Sequence
+
+import msgspec
+
+from vgpu_agent.enforcement import cgroups
 from vgpu_agent.enforcement.enforcer import Enforcer
 from vgpu_agent.gpus import absence
 from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER
 from vgpu_agent.node.view import NodeView
 from vgpu_agent.reconciler import Reconciler
 from vgpu_agent.slices import checks
-from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, Holdings, own_loads
 from vgpu_agent.slices.container_edits import ContainerEdits
 from vgpu_agent.slices.injection import Injector
 from vgpu_agent.slices.size_files import SizeFiles
-from vgpu_api import names
+from vgpu_api import names, slices
+from vgpu_api.claims import Assignment
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
 
 
 class Preparer:
-    """Takes a container from its pod's annotation to its start, in three steps."""
+    """Takes a container from its pod's annotation, or a claim from its record, to its start."""
 
     def __init__(
         self,
@@ -37,25 +43,53 @@ class Preparer:
     def check(self, pod: Pod, container: str) -> Grant:
         """Returns what the container may have, or raises InvalidError. It changes nothing."""
         ask, held = checks.slices_for(pod, container)
-        admitted = self._checkpoint.admitted_besides(pod, self._node.live_pods)
-        checks.check_room(pod, admitted, self._reconciler.allocatable.ceiling_mib)
-        declined = pod.metadata.annotations.get(names.PRELOAD, "").strip().casefold() == "false"
-        library = "" if ask.whole or declined else self._enforcer.levels.library_for(held)
-        return Grant(
-            uid=pod.metadata.uid,
-            pod=pod.key,
-            container=container,
-            slots=frozenset(),
-            slices=held,
-            whole=ask.whole,
-            library=library,
-            is_seeded=self._enforcer.preload.seeds_for(library),
+        self._check_room({pod.metadata.uid: own_loads(pod, slices.of_pod(pod))})
+        grant = Grant(
+            uid=pod.metadata.uid, pod=pod.key, container=container, slices=held, whole=ask.whole
         )
+        return self._with_library(grant, [pod])
+
+    def check_claim(self, key: str, assignment: Assignment, pods: Sequence[Pod]) -> list[Grant]:
+        """The same for each request of a claim. `pods` are those that name it."""
+        grants = [
+            Grant(
+                uid=assignment.uid,
+                pod=key,
+                container=request,
+                slices=held,
+                whole=request in assignment.whole,
+                is_claim=True,
+                queue=assignment.queue,
+            )
+            for request, held in assignment.requests.items()
+        ]
+        for pod in pods:
+            checks.check_uses(pod, key, grants, self._checkpoint.claims_of(pod))
+        self._check_room({grant.key: slices.loads(grant.slices) for grant in grants})
+        return [self._with_library(grant, pods) for grant in grants]
+
+    def _check_room(self, wanted: Holdings) -> None:
+        held = self._checkpoint.holdings(self._node.live_pods)
+        checks.check_room(wanted, held, self._reconciler.allocatable.ceiling_mib)
+
+    def _with_library(self, grant: Grant, pods: Sequence[Pod]) -> Grant:
+        wishes = {
+            pod.metadata.annotations.get(names.PRELOAD, "").strip().casefold() for pod in pods
+        }
+        if grant.whole or wishes == {"false"}:
+            return grant
+        library = self._enforcer.levels.library_for(grant.slices)
+        is_seeded = self._enforcer.preload.seeds_for(library)
+        return msgspec.structs.replace(grant, library=library, is_seeded=is_seeded)
 
     def prepare(self, grant: Grant) -> ContainerEdits:
         """Records the grant, makes its files, and returns what the runtime must add."""
         self._checkpoint.add(grant)
         self._node.changes.notify()
+        return self.edits_for(grant)
+
+    def edits_for(self, grant: Grant) -> ContainerEdits:
+        """It makes the files that they mount."""
         by_uuid = {card.uuid: card for card in self._reconciler.cards}
         own = [by_uuid[each.gpu] for each in grant.slices if each.gpu in by_uuid]
         listed = self._reconciler.monitor.survey.cards
@@ -73,16 +107,19 @@ class Preparer:
 
         It raises InvalidError where the container must wait. The kubelet then tries again.
         """
-        if grants and (obstacle := self._obstacle_to(grants[-1])):
-            raise InvalidError(f"{obstacle}; the container starts once it is back")
+        if grants:
+            self.check_gpus(grants[-1])
         self._size_files.write(*grants)
         self._enforcer.before_start(grants)
 
+    def check_gpus(self, grant: Grant) -> None:
+        if obstacle := self._obstacle_to(grant):
+            raise InvalidError(f"{obstacle}; the container starts once it is back")
+
     def _obstacle_to(self, grant: Grant) -> str:
         """A container that has run before may start again on a faulty GPU that is still there."""
-        monitor, pod = self._reconciler.monitor, self._node.pods.items.get(grant.uid)
-        statuses = pod.status.containers if pod else ()
-        has_run = any(each.name == grant.container and each.container_id for each in statuses)
+        monitor, users = self._reconciler.monitor, self._checkpoint.users(self._node.live_pods)
+        has_run = bool(cgroups.containers_of(users.get(grant.key, ())))
         for held in grant.slices:
             fault = self._reconciler.faults.by_gpu.get(held.gpu)
             if fault and not has_run:

@@ -56,8 +56,9 @@ class Reconciler:
         resizer: Resizer,
         events: EventRecorder,
         unavailable: Callable[[], Condition | None],
+        no_claims: Callable[[], str],
     ) -> None:
-        """`unavailable` says why the agent could not serve a pod that was bound now."""
+        """The last two say why the agent could not serve a pod, or a claim, that came now."""
         self.capacity = Capacity()
         self.status = AgentStatus()
         self.chargeback = Chargeback()
@@ -71,6 +72,7 @@ class Reconciler:
         self._resizer = resizer
         self._events = events
         self._unavailable = unavailable
+        self._no_claims = no_claims
         self._grace = GracePeriod(max(_LEAST_GRACE_S, _GRACE_POLLS * options.poll_s))
         self._stranded = StrandedPods(events.record_rarely)
         self._load = LoadSampler()
@@ -164,12 +166,15 @@ class Reconciler:
         for condition in conditions:
             if condition not in self.status.conditions and condition.type not in _LOGGED_ELSEWHERE:
                 log.warning("%s", condition.message)
+        no_claims = self._no_claims()
         self.status = AgentStatus(
             enforcement=self._enforcer.levels.best.value,
             simulated=self._options.simulate is not None,
             driver_version=self.monitor.survey.driver_version,
             boot_id=self._node.boot_id,
             pool=self._node.profile.pool,
+            claims=not no_claims,
+            claims_reason=no_claims,
             gpus=tuple(gpu.status for gpu in self.capacity.gpus.values()),
             conditions=conditions,
             violations=self._enforcer.watchdog.violations,

@@ -14,9 +14,9 @@ import msgspec
 from vgpu_agent.enforcement.enforcer import Enforcer
 from vgpu_agent.gpus.cards import Reading
 from vgpu_agent.slices import checks
-from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, Holdings, own_loads
 from vgpu_agent.slices.size_files import SizeFiles
-from vgpu_api import asks, names, resizes, slices
+from vgpu_api import asks, claims, names, resizes, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.quantity import MIB
@@ -60,14 +60,14 @@ class Resizer:
         self._shrinks: dict[Grant, _Shrink] = {}
 
     def reconcile(self, pods: Sequence[Pod], ceilings_mib: Mapping[str, int]) -> None:
-        self._size_files.keep_only(self._checkpoint.by_pod)
+        self._size_files.keep_only({grant.uid for grant in self._checkpoint.all()})
         reports, self.spare = [], collections.Counter()
         for pod in pods:
             if (record := resizes.record_of(pod)).revision:
                 try:
                     self.spare += self._spare_of(pod, ceilings_mib)
                     self._take_up(pod, record, pods, ceilings_mib)
-                    reports.append(self._apply(pod, record))
+                    reports.append(self._apply(pod, record, pods))
                 except (InvalidError, OSError) as error:
                     reports.append(ResizeReport(record.uid, record.revision, obstacle=str(error)))
         self.reports = tuple(sorted(reports, key=lambda report: report.uid))
@@ -81,12 +81,14 @@ class Resizer:
 
         The kubelet then has a poll's time to learn of them, before a pod that needs them comes.
         """
-        shrinking = (grant for grant in self._checkpoint.all() if grant.target)
-        self._shrinks = {g: self._shrinks.get(g) or _Shrink() for g in shrinking if g.uid in pods}
+        shrinking = [grant for grant in self._checkpoint.all() if grant.target]
+        users = self._checkpoint.users(pods.values()) if shrinking else {}
+        self._shrinks = {g: self._shrinks.get(g) or _Shrink() for g in shrinking if g.key in users}
         for grant, shrink in self._shrinks.items():
-            if obstacle := self._follow_use(grant, shrink, readings):
+            pod, container = users[grant.key][-1]
+            if obstacle := self._follow_use(grant, container, shrink, readings):
                 shrink.block(obstacle)
-            elif has_spare and self._enforcer.driver_limits.has_set(pods[grant.uid], grant):
+            elif has_spare and self._enforcer.driver_limits.has_set(pod, grant):
                 shrink.polls_within += 1
                 shrink.polls_blocked, shrink.obstacle = 0, ""
             if shrink.polls_within >= _POLLS_TO_AGREE:
@@ -99,22 +101,50 @@ class Resizer:
         self, pod: Pod, record: Record, pods: Sequence[Pod], ceilings_mib: Mapping[str, int]
     ) -> None:
         """Brings the pod's grants to the revision, or raises InvalidError and changes none."""
-        grants = self._checkpoint.by_pod.get(record.uid, {})
-        if not (behind := [each for each in grants.values() if each.revision < record.revision]):
+        grants = self._resizable(pod, pods)
+        behind = {name: each for name, each in grants.items() if each.revision < record.revision}
+        if not behind:
             return
         booked = slices.of_pod(pod)
-        revised = [_revised(each, booked.get(each.container, ()), record) for each in behind]
-        if any(new.slices != old.slices for new, old in zip(revised, behind, strict=True)):
-            checks.check_room(pod, self._checkpoint.admitted_besides(pod, pods), ceilings_mib)
+        revised = [
+            _revised(old, name, booked.get(name, ()), record) for name, old in behind.items()
+        ]
+        if any(new.slices != old.slices for new, old in zip(revised, behind.values(), strict=True)):
+            wanted: Holdings = {
+                record.uid: own_loads(pod, booked),
+                **{each.key: slices.loads(each.slices) for each in revised if each.is_claim},
+            }
+            checks.check_room(wanted, self._checkpoint.holdings(pods), ceilings_mib)
         for grant in revised:
             self._checkpoint.add(grant)
 
-    def _apply(self, pod: Pod, record: Record) -> ResizeReport:
-        grants = self._checkpoint.by_pod.get(record.uid, {})
-        if missing := slices.of_pod(pod).keys() - grants.keys():
-            if pod.status.start_time:
-                raise InvalidError(f"the agent has no record of {min(missing)}; recreate the pod")
+    def _resizable(self, pod: Pod, pods: Sequence[Pod]) -> dict[str, Grant]:
+        """By container: the grants of its limits, and the parts of GPUs that it alone claims."""
+        grants = dict(self._checkpoint.by_pod.get(pod.metadata.uid, {}))
+        if not (claimed := self._checkpoint.claimed_by(pod)):
+            return grants
+        users, booked = self._checkpoint.users(pods), slices.of_pod(pod)
+        lasting = {each.name for each in pod.spec.lasting_containers}
+        for name in claimed.keys() & lasting:
+            if (grant := claimed[name][0]).whole:
+                continue
+            fellows = [
+                user for user in users[grant.key] if user[0] is not pod or user[1] in lasting
+            ]
+            if len(fellows) == 1 or grant.revision:
+                grants[name] = grant
+            elif booked.get(name) != grant.slices or name in resizes.record_of(pod).shrinking:
+                raise InvalidError(f"container {name} shares its claim, so it cannot be resized")
+        return grants
+
+    def _apply(self, pod: Pod, record: Record, pods: Sequence[Pod]) -> ResizeReport:
+        booked = slices.of_pod(pod)
+        if missing := booked.keys() - self._checkpoint.grants_of(pod).keys():
+            # A claim is prepared only after its pod has been admitted.
+            if pod.status.start_time and (lost := missing & claims.by_limits(pod, booked).keys()):
+                raise InvalidError(f"the agent has no record of {min(lost)}; recreate the pod")
             return ResizeReport(record.uid, record.revision)
+        grants = self._resizable(pod, pods)
         for grant in set(grants.values()) - self._applied:
             self._enforcer.preload.set_limits(grant)
             # A container must not be told of more memory before it can have that.
@@ -128,13 +158,15 @@ class Resizer:
         obstacles = (self._shrinks[g].obstacle for g in grants.values() if g in self._shrinks)
         return ResizeReport(record.uid, record.revision, done, next(filter(None, obstacles), ""))
 
-    def _follow_use(self, grant: Grant, shrink: _Shrink, readings: Mapping[str, Reading]) -> str:
+    def _follow_use(
+        self, grant: Grant, container: str, shrink: _Shrink, readings: Mapping[str, Reading]
+    ) -> str:
         """Lowers the caps as far as the use allows, and returns what keeps them from the target."""
         used = []
         for held in grant.slices:
             if (mib := self._used_by(grant, held.gpu, readings.get(held.gpu))) is None:
                 shrink.left_behind = ()
-                return f"NVML does not say what container {grant.container} uses of GPU {held.gpu}"
+                return f"NVML does not say what container {container} uses of GPU {held.gpu}"
             used.append(mib)
         self._enforcer.driver_limits.follow(grant, used)
         ended = () if any(used) else shrink.left_behind
@@ -147,7 +179,7 @@ class Resizer:
         for target, mib in zip(grant.target, in_use, strict=True):
             if mib > target.memory_mib:
                 return (
-                    f"container {grant.container} uses {mib} MiB of GPU {target.gpu}, and shrinks "
+                    f"container {container} uses {mib} MiB of GPU {target.gpu}, and shrinks "
                     f"once it has freed all but {target.memory_mib}"
                 )
         return ""
@@ -157,8 +189,9 @@ class Resizer:
         processes = reading.processes if reading else None
         if processes is None or any(each.memory_mib is None for each in processes):
             return None
-        measured, own = self._enforcer.measured, (grant.uid, grant.container, gpu)
-        uses = (u for u in measured.uses if (u.pod.metadata.uid, u.container, u.gpu) == own)
+        measured, grants_of = self._enforcer.measured, self._checkpoint.grants_of
+        on_gpu = (use for use in measured.uses if use.gpu == gpu)
+        uses = (use for use in on_gpu if grants_of(use.pod).get(use.container) == grant)
         ownerless = measured.ownerless.get(gpu, ())
         return sum(u.memory_mib for u in uses) + sum(each.memory_mib or 0 for each in ownerless)
 
@@ -173,17 +206,17 @@ class Resizer:
         return spare
 
 
-def _revised(grant: Grant, booked: Sequence[Slice], record: Record) -> Grant:
+def _revised(grant: Grant, container: str, booked: Sequence[Slice], record: Record) -> Grant:
     """What it gains, it has at once. What it is to lose, it keeps for now."""
-    goal = resizes.at_most(booked, record.shrinking.get(grant.container))
+    goal = resizes.at_most(booked, record.shrinking.get(container))
     if not resizes.differ_only_in_memory(goal, grant.slices):
         raise InvalidError(f"{names.SLICES} has other GPUs than were given; recreate the pod")
     if goal != grant.slices and grant.library and not grant.is_seeded:
         raise InvalidError(
-            f"the cap of container {grant.container} cannot be changed, as an older agent started "
+            f"the cap of container {container} cannot be changed, as an older agent started "
             "it or its library is of an unknown version; recreate the pod"
         )
     pairs = zip(goal, grant.slices, strict=True)
     held = tuple(max(pair, key=lambda each: each.memory_mib) for pair in pairs)
-    target = goal if held != goal or grant.container in record.shrinking else ()
+    target = goal if held != goal or container in record.shrinking else ()
     return msgspec.structs.replace(grant, slices=held, target=target, revision=record.revision)

@@ -62,9 +62,14 @@ class UsageCollector(Collector):
         info = _gauge("slice_info", "1, with the GPU's index in the container.", (*_SLICE, "index"))
         measured = self._agent.enforcer.measured
         used: dict[tuple[str, ...], tuple[int, int | None]] = {}
-        for grant in self._agent.checkpoint.all():
+        grants = (
+            (pod, *granted)
+            for pod in self._agent.node.live_pods
+            for granted in self._agent.checkpoint.grants_of(pod).items()
+        )
+        for pod, container, grant in grants:
             for index, held in enumerate(grant.slices):
-                key = (self._node, *grant.pod.split("/"), grant.container, held.gpu)
+                key = (self._node, *pod.key.split("/"), container, held.gpu)
                 info.add_metric([*key, str(index)], 1)
                 memory_limit.add_metric(key, held.memory_mib * MIB)
                 compute_limit.add_metric(key, held.cores / 100)
@@ -122,8 +127,8 @@ class UsageCollector(Collector):
             "vgpu_container_gpu_seconds", description, labels=_CONTAINER
         )
         for (uid, container), seconds in chargeback.by_container.items():
-            if grant := self._agent.checkpoint.of(uid, container):
-                containers.add_metric([self._node, *grant.pod.split("/"), container], seconds)
+            if pod := self._agent.node.pods.items.get(uid):
+                containers.add_metric([self._node, *pod.key.split("/"), container], seconds)
         namespaces = CounterMetricFamily(
             "vgpu_namespace_gpu_seconds", description, labels=_CONTAINER[:2]
         )

@@ -1,1 +1,1 @@
-"""The kubelet's device-plugin and PodResources contracts."""
+"""The kubelet's contracts: device plugins, PodResources, DRA and plugin registration."""

@@ -59,3 +59,18 @@ def test_under_selinux_our_files_are_labelled_and_a_tenants_are_not(tmp_path, mo
     selinux.label(tmp_path / "state", Host(tmp_path))
     ours = tenants.parents[:4] if enabled else ()
     assert labels == dict.fromkeys(ours, b"system_u:object_r:container_file_t:s0")
+
+
+@pytest.mark.parametrize(
+    ("link", "root"),
+    [
+        ("devices/pci0000:15/0000:15:01.0/0000:16:00.0/0000:ff:00.0", "pci0000:15"),
+        ("devices/LNXSYSTM:00/VMBUS:01/47505500/pci0001:00/0000:ff:00.0", "pci0001:00"),
+        (None, ""),
+    ],
+)
+def test_a_gpus_pcie_root_is_read_from_its_link_in_sysfs(tmp_path, link, root):
+    (devices := tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
+    if link:
+        (devices / "0000:ff:00.0").symlink_to(f"../../../{link}")
+    assert Host(tmp_path).pcie_root("00000000:FF:00.0") == root

@@ -41,6 +41,7 @@ async def test_nvidias_dra_driver_is_a_rival_and_other_drivers_are_not(cluster, 
 
     try:
         await publish("links", "compute-domain.nvidia.com", "n")
+        await publish("ours", "gpu.vgpu.io", "n")
         await publish("elsewhere", "gpu.nvidia.com", "other")
         assert not (await node.start("T4")).get("conditions")
         await publish("gpus", "gpu.nvidia.com", "n")

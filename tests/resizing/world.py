@@ -19,7 +19,7 @@ from vgpu_agent.host import Host
 from vgpu_agent.node.profile import Profile
 from vgpu_agent.resizing import Resizer
 from vgpu_agent.slices import checks
-from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, own_loads
 from vgpu_agent.slices.size_files import SizeFiles
 from vgpu_api import names, slices
 from vgpu_cli.local.kubelet import container_id
@@ -174,8 +174,9 @@ class World:
     def _admit(self, pod, container, held):
         """It raises InvalidError where the agent would refuse the pod."""
         uid, granted = pod.metadata.uid, self.checkpoint.by_pod
-        others = (each for each in self.pods.values() if each.metadata.uid in granted)
-        checks.check_room(pod, self.checkpoint.admitted_besides(pod, others), self.sizes_mib)
+        others = [each for each in self.pods.values() if each.metadata.uid in granted]
+        wanted = {uid: own_loads(pod, slices.of_pod(pod))}
+        checks.check_room(wanted, self.checkpoint.holdings(others), self.sizes_mib)
         self.checkpoint.add(
             Grant(
                 uid=uid,

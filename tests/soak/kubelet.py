@@ -26,7 +26,7 @@ class ReportingKubelet(Kubelet):
     """One boot of a kubelet. It reports the agent's pod within a second, and the Node in ten."""
 
     def __init__(self, kube, node, on_admission):
-        super().__init__(kube, node.name, node.folder, on_admission)
+        super().__init__(kube, node.name, node.folder, on_admission, node.host_root)
         self._machine = node
         self._boot_id = str(uuid.uuid4())
 

@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import json
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -32,7 +33,8 @@ class Node:
         self.manifest["metadata"]["labels"][POOL] = "true" if self.pool else "false"
         self.lock = asyncio.Lock()
         self.folder = processes.folder / name
-        self.folder.mkdir()
+        self.host_root = self.folder / "host"
+        self.host_root.mkdir(parents=True)
         self.simulate()
         flags = [
             "agent",
@@ -40,6 +42,7 @@ class Node:
             f"--kubelet-dir={self.folder}",
             f"--state-dir={self.folder / 'state'}",
             f"--simulate={self.folder / 'gpus.yaml'}",
+            f"--host-root={self.host_root}",
             "--poll-seconds=2",
             "--recovery-seconds=0",
         ]
@@ -52,6 +55,7 @@ class Node:
         self.boot()
 
     def boot(self):
+        shutil.rmtree(self.host_root / "run", ignore_errors=True)
         self.kubelet = ReportingKubelet(self._kube, self, self._record)
 
     @property

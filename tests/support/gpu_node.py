@@ -5,6 +5,7 @@ import contextlib
 
 import yaml
 
+from tests.support import gpu_claims
 from tests.support.cluster import eventually
 from tests.support.planning import as_pod
 from vgpu_agent import state
@@ -24,13 +25,14 @@ FAST_POLL_S = 0.2
 class GpuNode:
     """The node `n`. Its host's files are a folder, and so is its /proc where the test says so."""
 
-    def __init__(self, cluster):
+    def __init__(self, cluster, *, claims=False):
         self.cluster = cluster
         self.folder = cluster.folder
         self.state_dir = self.folder / "state"
         self.host = Host(self.folder / "host", proc=self.folder / "host/proc")
         self.write_on_host("/proc/sys/kernel/random/boot_id", "first boot")
-        self.kubelet = kubelet.Kubelet(cluster.kube, "n", self.folder)
+        self._host_root = self.host.root if claims else None
+        self.kubelet = kubelet.Kubelet(cluster.kube, "n", self.folder, host_root=self._host_root)
         self.devices = self.kubelet.devices
         self.uuids = []
         self._tasks = {}
@@ -63,6 +65,7 @@ class GpuNode:
             "--node-name=n",
             f"--kubelet-dir={self.folder}",
             f"--state-dir={self.state_dir}",
+            *([f"--host-root={self._host_root}"] if self._host_root else []),
             *flags,
         )
         await self.agent.start(ready=ready)
@@ -129,7 +132,7 @@ class GpuNode:
     async def place(self, manifest, **containers):
         """Binds as the operator would. A slice is (GPU index, MiB) or (index, MiB, cores)."""
         name = manifest["metadata"]["name"]
-        await self.cluster.submit(manifest)
+        (made,) = await self.cluster.submit(manifest)
         keys = ("gpu", "memoryMiB", "cores")
         slices = {
             container: [
@@ -137,6 +140,8 @@ class GpuNode:
             ]
             for container, held in containers.items()
         }
+        for each in made["spec"].get("resourceClaims", ()):
+            await gpu_claims.reserve(self.cluster, each["resourceClaimName"], made)
         await self.cluster.bind(name, "n", slices)
         return as_pod(await self.cluster.pod(name))
 

@@ -90,7 +90,9 @@ def _condition(kind: str, status: str) -> Body:
 
 async def _main(folder: str, *nodes: str) -> None:
     async with Kube.connect() as kube:
-        await tasks.race(*(DemoKubelet(kube, node, Path(folder, node)).run() for node in nodes))
+        own = {node: Path(folder, node) for node in nodes}
+        kubelets = (DemoKubelet(kube, n, own[n], host_root=host_root(own[n])) for n in nodes)
+        await tasks.race(*(each.run() for each in kubelets))
 
 
 if __name__ == "__main__":

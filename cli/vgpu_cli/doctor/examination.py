@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 
 from vgpu_api.client.failures import KubeError
 from vgpu_api.client.kube import Kube
-from vgpu_cli.doctor import autoscalers, control, findings, guarantees, nodes, scrapers
+from vgpu_cli.doctor import autoscalers, claims, control, findings, guarantees, nodes, scrapers
 from vgpu_cli.doctor.findings import Diagnosis, Finding
 from vgpu_cli.doctor.nodes import Fleet
 
@@ -28,6 +28,7 @@ async def run(kube: Kube, namespace: str) -> Diagnosis:
         "enforcement": of_fleet(nodes.enforcement),
         "rivals": of_fleet(nodes.rivals),
         "runtime": of_fleet(nodes.runtime),
+        "claims": claims.check(kube, fleet),
         "guarantees": guarantees.check(kube, fleet),
         "metrics": scrapers.check(kube),
         "autoscaler": autoscalers.check(kube),

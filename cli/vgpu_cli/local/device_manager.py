@@ -31,6 +31,18 @@ class AdmittedPod:
     slots: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     responses: dict[str, pb.ContainerAllocateResponse] = dataclasses.field(default_factory=dict)
     waiting: str = ""  # Why the plugin has not let its containers start.
+    unprepared: str = ""  # Why its claims have not.
+    edits: dict[str, dict[str, list[Any]]] = dataclasses.field(default_factory=dict)
+    """What CDI adds to the containers that use claims."""
+
+    @property
+    def environments(self) -> dict[str, dict[str, str]]:
+        """What each container that gets a slice would find, by its name."""
+        claimed = {
+            name: dict(each.split("=", 1) for each in edits.get("env", ()))
+            for name, edits in self.edits.items()
+        }
+        return {name: dict(response.envs) for name, response in self.responses.items()} | claimed
 
 
 class DeviceManager(plugin_rpc.RegistrationServicer, listing_rpc.PodResourcesListerServicer):

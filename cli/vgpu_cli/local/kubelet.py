@@ -16,6 +16,7 @@ from vgpu_api.client.watching import BY_UID, Store
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.process import tasks
 from vgpu_cli.local.device_manager import AdmissionError, AdmittedPod, DeviceManager
+from vgpu_cli.local.dra_manager import DraManager, NotPreparedError
 
 # What each container would find in its environment, by container name.
 ENVIRONMENT = "stand-in.kubelet/environment"
@@ -48,13 +49,16 @@ class Kubelet:
         node: str,
         folder: Path,
         on_admission: Callable[[AdmittedPod], object] = lambda admitted: None,
+        host_root: Path | None = None,
     ) -> None:
+        """It prepares claims only if it has the agent's `--host-root`, where CDI specs are."""
         self._on_admission = on_admission
         self._kube = kube
         self._node = node
         self._devices_changed, self._pods_changed = tasks.Changes(), tasks.Changes()
-        self._news = tasks.Changes()
+        self._news, self._admissions = tasks.Changes(), tasks.Changes()
         self.devices = DeviceManager(folder, self._devices_changed.notify)
+        self.claims = host_root and DraManager(kube, folder, host_root)
         self._outcomes: dict[str, dict[str, Any]] = {}
         self._pods = Store(
             kube,
@@ -69,8 +73,10 @@ class Kubelet:
         await self.devices.start()
         for_pods = self._pods.run, self._keep_pods, self._keep_starting, self._keep_reporting
         jobs = [self._keep_capacity, *(for_pods if admit_pods else ())]
+        for_claims = DraManager.run, self._keep_preparing, self._keep_unpreparing
+        claims = [job(self.claims) for job in for_claims] if self.claims else []
         try:
-            await tasks.race(*(job() for job in jobs))
+            await tasks.race(*(job() for job in jobs), *claims)
         finally:
             await self.devices.stop()
 
@@ -87,6 +93,7 @@ class Kubelet:
         async for _ in self._pods_changed.follow():
             while pod := self._next_to_admit():
                 self._outcomes[pod.metadata.uid] = await self._admit(pod)
+            self._admissions.notify()
 
     async def _keep_starting(self) -> None:
         while True:
@@ -97,13 +104,40 @@ class Kubelet:
                     self._outcomes[uid] = _outcome_of(admitted)
                     self._news.notify()
 
-    def _next_to_admit(self) -> Pod | None:
-        """First forgets the pods that have left, and has what is new reported."""
-        live = {
+    async def _keep_preparing(self, claims: DraManager) -> None:
+        """Beside the admissions, since a call can wait for a pod that is leaving."""
+        async for _ in self._admissions.follow(at_least_every_s=_RETRY_START_S):
+            for uid, admitted in list(self.devices.pods.items()):
+                if admitted.unprepared and uid in self._outcomes:
+                    await self._prepare(claims, admitted)
+                    self._news.notify()
+
+    async def _keep_unpreparing(self, claims: DraManager) -> None:
+        await self._pods.synced.wait()
+        async for _ in self._pods_changed.follow(at_least_every_s=_RETRY_START_S):
+            await claims.keep_only(self._live_pods())
+            self._news.notify()
+
+    async def _prepare(self, claims: DraManager, admitted: AdmittedPod) -> None:
+        try:
+            admitted.edits, admitted.unprepared = await claims.prepare(admitted.pod), ""
+        except NotPreparedError as error:
+            admitted.unprepared = str(error)
+        if (uid := admitted.pod.metadata.uid) in self._outcomes:
+            self._outcomes[uid] = _outcome_of(admitted)
+            if not admitted.unprepared:
+                self._on_admission(admitted)
+
+    def _live_pods(self) -> dict[str, Pod]:
+        return {
             uid: pod
             for uid, pod in self._pods.items.items()
             if not (pod.finished or pod.metadata.deletion_timestamp)
         }
+
+    def _next_to_admit(self) -> Pod | None:
+        """First forgets the pods that have left, and has what is new reported."""
+        live = self._live_pods()
         for uid in (self.devices.pods.keys() | self._outcomes.keys()) - live.keys():
             self.devices.pods.pop(uid, None)
             self._outcomes.pop(uid, None)
@@ -127,7 +161,8 @@ class Kubelet:
 
     def _is_due(self, pod: Pod) -> bool:
         if pod.metadata.deletion_timestamp:
-            return pod.metadata.uid not in self.devices.pods
+            is_prepared = self.claims and self.claims.holds(pod.metadata.uid)
+            return pod.metadata.uid not in self.devices.pods and not is_prepared
         if pod.finished or (outcome := self._outcomes.get(pod.metadata.uid)) is None:
             return False
         has_started = pod.status.phase == "Pending" and outcome["status"]["phase"] == "Running"
@@ -155,7 +190,10 @@ class Kubelet:
                     "message": str(error),
                 }
             }
-        self._on_admission(admitted)
+        if self.claims and pod.spec.resource_claims and not admitted.edits:
+            admitted.unprepared = "its claims are being prepared"
+        else:
+            self._on_admission(admitted)
         return _outcome_of(admitted)
 
     async def _write(self, method: str, path: str, body: object, patch: str = "merge") -> None:
@@ -176,11 +214,11 @@ class Kubelet:
 
 def _outcome_of(admitted: AdmittedPod) -> dict[str, Any]:
     """The patch that reports an admitted pod."""
-    pod, now = admitted.pod, events.now()
+    pod, now, obstacle = admitted.pod, events.now(), admitted.waiting or admitted.unprepared
     containers: list[dict[str, Any]] = [{"name": each.name} for each in pod.spec.containers]
     for container in containers:
-        if admitted.waiting:
-            waiting = {"reason": "CreateContainerConfigError", "message": admitted.waiting}
+        if obstacle:
+            waiting = {"reason": "CreateContainerConfigError", "message": obstacle}
             container |= {"ready": False, "state": {"waiting": waiting}}
         else:
             container |= {
@@ -188,9 +226,8 @@ def _outcome_of(admitted: AdmittedPod) -> dict[str, Any]:
                 "ready": True,
                 "state": {"running": {"startedAt": now}},
             }
-    environment = {name: dict(response.envs) for name, response in admitted.responses.items()}
-    phase = "Pending" if admitted.waiting else "Running"
+    phase = "Pending" if obstacle else "Running"
     return {
-        "metadata": {"annotations": {ENVIRONMENT: json.dumps(environment)}},
+        "metadata": {"annotations": {ENVIRONMENT: json.dumps(admitted.environments)}},
         "status": {"phase": phase, "startTime": now, "containerStatuses": containers},
     }

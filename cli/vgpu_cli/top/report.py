@@ -9,7 +9,7 @@ import msgspec
 from vgpu_api import names, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
-from vgpu_api.slices import Load, Slice
+from vgpu_api.slices import Load, Slice, Slices
 from vgpu_api.vgpuactivities import PodActivity, SliceActivity
 from vgpu_cli.top import sizing
 from vgpu_cli.top.reading import Cluster
@@ -102,7 +102,7 @@ def _pod_row(pod: Pod, cluster: Cluster, idle_after_s: int) -> PodRow | None:
         return None
     node, uid, phases = pod.spec.node_name, pod.metadata.uid, pod.spec.phases(held)
     activity = cluster.activities.get((node, uid)) or PodActivity(uid=uid)
-    sizes = _sizes(pod, held, activity)
+    held, sizes = _own_parts(pod, held, activity), _sizes(pod, held, activity)
     needed = {s.container: sizing.cut_to(held[s.container], s.memory_mib, s.cores) for s in sizes}
     loads, sizes_mib = slices.peak_loads(held, phases), cluster.sizes_mib.get(node, {})
     booked_gpus, spare_gpus = _gpus(loads, sizes_mib), None
@@ -137,13 +137,23 @@ def _pod_row(pod: Pod, cluster: Cluster, idle_after_s: int) -> PodRow | None:
     )
 
 
+def _own_parts(pod: Pod, held: Slices, activity: PodActivity) -> Slices:
+    """The containers that share a claim each count for an equal part of it."""
+    sharers = {each.container: each.sharers for each in activity.slices}
+    parts = {each.name: sharers.get(at, 1) for at, each in enumerate(pod.spec.all_containers)}
+    return {
+        name: tuple(Slice(s.gpu, s.memory_mib // parts[name], s.cores // parts[name]) for s in own)
+        for name, own in held.items()
+    }
+
+
 def _sizes(pod: Pod, held: Mapping[str, tuple[Slice, ...]], activity: PodActivity) -> list[Size]:
     used: dict[int, list[SliceActivity]] = {}
     for each in activity.slices:
         used.setdefault(each.container, []).append(each)
     sizes = []
     for index, container in enumerate(pod.spec.all_containers):
-        if index in used and held.get(container.name):
+        if index in used and held.get(container.name) and used[index][0].sharers <= 1:
             memory_mib, cores = sizing.enough(held[container.name], used[index])
             sizes.append(Size(container=container.name, memory_mib=memory_mib, cores=cores))
     return sizes

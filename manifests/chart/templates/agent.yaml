@@ -74,17 +74,21 @@ spec:
             # To register with the kubelet, and to ask it which pod it is admitting.
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
+            # The kubelet finds our DRA driver here.
+            - {name: plugins-registry, mountPath: /var/lib/kubelet/plugins_registry}
             # What each container was given, and the files that are mounted into it.
             - {name: state, mountPath: {{ .Values.agent.stateDir | quote }}}
             # The driver's library, CDI specs, the runtime's settings and cgroups, also later ones.
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
-            # Beside the GPU Operator, the agent writes a CDI spec of single GPUs.
+            # The agent writes a CDI spec for each claim, and beside the GPU Operator one of GPUs.
             - {name: cdi, mountPath: /host/run/cdi}
       volumes:
         - name: device-plugins
           hostPath: {path: {{ .Values.agent.devicePluginsDir | quote }}, type: Directory}
         - name: pod-resources
           hostPath: {path: "{{ .Values.agent.kubeletDir }}/pod-resources", type: Directory}
+        - name: plugins-registry
+          hostPath: {path: "{{ .Values.agent.kubeletDir }}/plugins_registry", type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.agent.stateDir | quote }}, type: DirectoryOrCreate}
         - name: host

@@ -106,3 +106,4 @@ rules:
   - {apiGroups: [vgpu.io], resources: [vgpuactivities], verbs: [create, patch]}
   - {apiGroups: [vgpu.io], resources: [vgpuprofiles], verbs: [list, watch]}
   - {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get]}

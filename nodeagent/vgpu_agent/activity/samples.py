@@ -1,11 +1,12 @@
 """What one poll says of one pod. None stands for what it cannot tell."""
 
+import collections
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from vgpu_agent.enforcement.attribution import ContainerUsage, MeasuredUsage
 from vgpu_agent.gpus.cards import Reading
-from vgpu_agent.slices.checkpoint import Checkpoint
+from vgpu_agent.slices.checkpoint import Checkpoint, Key
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.vgpuactivities import SliceActivity
 
@@ -26,29 +27,35 @@ def take(
     """Yields a sample for each pod that has started a container with a slice, with its UID."""
     uses = {(use.pod.metadata.uid, use.container, use.gpu): use for use in measured.uses}
     working = {use.pod.metadata.uid for use in measured.uses if use.works}
-    for pod in pods:
+    started = [(pod, list(_started_slices(pod, checkpoint))) for pod in pods]
+    sharers = collections.Counter((key, gpu) for _, own in started for _, _, key, gpu in own)
+    for pod, own in started:
         uid, slices = pod.metadata.uid, []
-        for index, name, gpu in _started_slices(pod, checkpoint):
+        for index, name, key, gpu in own:
             use, reading = uses.get((uid, name, gpu)), readings.get(gpu, Reading())
             memory_mib, cores = _amounts(use, reading, measured, gpu)
             slices.append(
-                SliceActivity(container=index, gpu=gpu, memory_mib=memory_mib, cores=cores)
+                SliceActivity(
+                    container=index,
+                    gpu=gpu,
+                    memory_mib=memory_mib,
+                    cores=cores,
+                    sharers=sharers[key, gpu],
+                )
             )
         if slices:
             is_known = uid in working or all(each.cores is not None for each in slices)
             yield uid, Sample(uid in working if is_known else None, tuple(slices))
 
 
-def _started_slices(pod: Pod, checkpoint: Checkpoint) -> Iterator[tuple[int, str, str]]:
+def _started_slices(pod: Pod, checkpoint: Checkpoint) -> Iterator[tuple[int, str, Key, str]]:
     """A pod that still pulls its image has no container that could be idle."""
-    phase = checkpoint.current_phase(pod)
+    phase, grants = checkpoint.current_phase(pod), checkpoint.grants_of(pod)
     started = {status.name for status in pod.status.containers if status.container_id}
     if pod.status.phase == "Running" or not started.isdisjoint(phase):
         for index, container in enumerate(pod.spec.all_containers):
-            if container.name in phase and (
-                grant := checkpoint.of(pod.metadata.uid, container.name)
-            ):
-                yield from ((index, container.name, held.gpu) for held in grant.slices)
+            if container.name in phase and (grant := grants.get(container.name)):
+                yield from ((index, container.name, grant.key, held.gpu) for held in grant.slices)
 
 
 def _amounts(

@@ -1,7 +1,7 @@
 """Says whose each process on a GPU is."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from vgpu_agent.enforcement import cgroups, shared_region
 from vgpu_agent.enforcement.cgroups import Owner
@@ -26,6 +26,7 @@ class ContainerUsage:
     works: bool | None = None
     capped: int = 0
     """How many of the processes run under HAMi-core's cap. Counted only while over the slice."""
+    is_pooled: bool = False  # Its memory and processes are those of all that share its claim.
 
 
 @dataclasses.dataclass
@@ -82,6 +83,21 @@ def measure(
         unused_mib = max(0, _booked_on(gpu, held.values()) - used_mib)
         measured.foreign_mib[gpu] = foreign_mib + max(0, unknown_mib - unused_mib)
     return measured
+
+
+def pooled(uses: Sequence[ContainerUsage], host: Host) -> Sequence[ContainerUsage]:
+    """For containers that share one slice: those with more than an equal part answer for all."""
+    if len(uses) == 1 or (held := uses[0].slice) is None:
+        return uses
+    pids, mib = [pid for use in uses for pid in use.pids], sum(use.memory_mib for use in uses)
+    if mib <= held.memory_mib:
+        return uses
+    capped = sum(shared_region.is_open_in(pid, host) for pid in pids)
+    return [
+        dataclasses.replace(use, pids=pids, memory_mib=mib, capped=capped, is_pooled=True)
+        for use in uses
+        if use.memory_mib * len(uses) > held.memory_mib
+    ]
 
 
 def _booked_on(gpu: str, pods: Iterable[Slices]) -> int:

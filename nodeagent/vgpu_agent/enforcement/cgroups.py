@@ -37,6 +37,16 @@ def owners_by_id(pods: Iterable[Pod]) -> dict[str, Owner]:
     }
 
 
+def containers_of(users: Iterable[tuple[Pod, str]]) -> dict[str, Owner]:
+    """By ID, those of the named containers that have been started."""
+    return {
+        container_id: owner
+        for pod, name in users
+        for container_id, owner in owners_by_id([pod]).items()
+        if owner.container == name
+    }
+
+
 def owner_of(pid: int, owners: dict[str, Owner], host: Host) -> Owner | UnknownOwner:
     try:
         paths = (host.proc / str(pid) / "cgroup").read_text(errors="replace")

@@ -14,7 +14,7 @@ from vgpu_agent.gpus.nvml import NvmlError, api
 from vgpu_agent.gpus.sensor import Sensor
 from vgpu_agent.host import Host
 from vgpu_agent.node.view import NodeView
-from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, Key
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.quantity import MIB
 from vgpu_api.process import tasks
@@ -23,6 +23,7 @@ from vgpu_api.slices import Slice
 _FIRST_DRIVER = 615
 _LOOK_EVERY_S = 0.02
 _LOOK_FOR_S = 30
+_LOOK_FOR_CLAIMS_EVERY_S = 0.2  # Their containers come unannounced, as after a long pull.
 _PATIENCE_S = 20  # A pod's status still shows a container for a while after it has ended.
 
 
@@ -56,14 +57,13 @@ class DriverLimits:
         # These were limited before they ran, so NVIDIA's hook may since have changed the limit.
         self._limited_early: set[str] = set()
         self._failing_since: dict[str, float] = {}
-        # By pod UID and name, the MiB that each shrinking container last used of its GPUs.
-        self._used_mib: dict[tuple[str, str], Sequence[int]] = {}
+        # The MiB that each shrinking container last used of its GPUs.
+        self._used_mib: dict[Key, Sequence[int]] = {}
 
     def reconcile(self, version: str) -> None:
         self._changed.set()
-        for key in list(self._used_mib):
-            if not ((grant := self._checkpoint.of(*key)) and grant.target):
-                del self._used_mib[key]
+        shrinking = {grant.key for grant in self._checkpoint.all() if grant.target}
+        self._used_mib = {key: mib for key, mib in self._used_mib.items() if key in shrinking}
         if version != self._version or not self._node.profile.driver_limits:
             self._version, self._failure = version, ""
             self._refusals, self._limited = {}, {}
@@ -90,13 +90,14 @@ class DriverLimits:
 
     def follow(self, grant: Grant, used_mib: Sequence[int]) -> None:
         """Has a shrinking container's limits come down as far as this use allows."""
-        self._used_mib[grant.uid, grant.container] = used_mib
+        self._used_mib[grant.key] = used_mib
         self._changed.set()
 
     def has_set(self, pod: Pod, grant: Grant) -> bool:
         """Whether the container has the limits that are wanted, or needs none."""
+        users = {name for _, name in self._checkpoint.users([pod]).get(grant.key, ())}
         for status in pod.status.containers:
-            if status.name == grant.container and status.state.running:
+            if status.name in users and status.state.running:
                 limited = self._limited.get(status.runtime_id)
                 return limited.slices == grant.wanted if limited else not self.active
         return True
@@ -117,9 +118,11 @@ class DriverLimits:
 
     async def run(self) -> None:
         while True:
-            await tasks.wait_for(self._changed, _LOOK_EVERY_S if self._starting else None)
+            pause_s = _LOOK_FOR_CLAIMS_EVERY_S if self._claiming() else None
+            await tasks.wait_for(self._changed, _LOOK_EVERY_S if self._starting else pause_s)
             if self._starting or self._worth_trying:
                 await self._limit_new()
+                await self._limit_claiming()
                 await self._limit_known()
 
     async def _limit_new(self) -> None:
@@ -132,8 +135,30 @@ class DriverLimits:
                 self._limited_early |= new
                 await self._limit(new.pop(), found, start.grant)
 
+    async def _limit_claiming(self) -> None:
+        """Any new cgroup may be the awaited one, and a limit does not hinder the pod's others."""
+        for grant in self._claiming():
+            found = cgroups.of_containers(grant.uid, self._host)
+            for container_id in found.keys() - self._limited.keys():
+                self._limited_early.add(container_id)
+                await self._limit(container_id, found, grant)
+
+    def _claiming(self) -> list[Grant]:
+        """For each pod whose only slices are a claim's, and that has yet to start on them."""
+        if not (self._checkpoint.by_claim and self._worth_trying):
+            return []
+        awaited = []
+        for pod in self._node.live_pods:
+            grants = self._checkpoint.grants_of(pod)
+            running = {each.name for each in pod.status.containers if each.state.running}
+            waiting = {each.name for each in pod.spec.lasting_containers} - running
+            if len(set(grants.values())) == 1 and waiting and not pod.metadata.deletion_timestamp:
+                grant = next(iter(grants.values()))
+                awaited += [self._in(pod, grant)] if grant.is_claim and not grant.whole else []
+        return awaited
+
     async def _limit_known(self) -> None:
-        live = self._checkpoint.by_pod
+        live = self._node.pods.items
         self._limited = {key: grant for key, grant in self._limited.items() if grant.uid in live}
         self._limited_early &= self._limited.keys()
         now, failing, failure = time.monotonic(), {}, ""
@@ -150,13 +175,18 @@ class DriverLimits:
 
     def _running(self) -> Iterator[tuple[str, Grant]]:
         for pod in self._node.live_pods:
+            grants = self._checkpoint.grants_of(pod)
             for status in pod.status.containers:
-                grant = self._checkpoint.of(pod.metadata.uid, status.name)
+                grant = grants.get(status.name)
                 if grant and status.state.running and not pod.metadata.deletion_timestamp:
-                    yield status.runtime_id, self._capped(grant)
+                    yield status.runtime_id, self._in(pod, grant)
+
+    def _in(self, pod: Pod, grant: Grant) -> Grant:
+        """The limits of one container, under its pod's UID even where they are a claim's."""
+        return msgspec.structs.replace(self._capped(grant), uid=pod.metadata.uid)
 
     def _capped(self, grant: Grant) -> Grant:
-        used_mib = self._used_mib.get((grant.uid, grant.container))
+        used_mib = self._used_mib.get(grant.key)
         return msgspec.structs.replace(grant, slices=grant.caps_at(used_mib)) if used_mib else grant
 
     async def _limit(self, container_id: str, paths: dict[str, str], grant: Grant) -> str:

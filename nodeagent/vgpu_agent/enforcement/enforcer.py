@@ -5,7 +5,7 @@ from collections.abc import Container
 from pathlib import Path
 
 from vgpu_agent.enforcement import attribution
-from vgpu_agent.enforcement.attribution import MeasuredUsage
+from vgpu_agent.enforcement.attribution import ContainerUsage, MeasuredUsage
 from vgpu_agent.enforcement.driver_limits import DriverLimits
 from vgpu_agent.enforcement.foreign import ForeignMemory
 from vgpu_agent.enforcement.levels import Levels
@@ -16,7 +16,7 @@ from vgpu_agent.gpus.sensor import Sensor, Survey
 from vgpu_agent.host import Host
 from vgpu_agent.node.events import EventRecorder
 from vgpu_agent.node.view import NodeView
-from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, Key
 
 
 class Enforcer:
@@ -39,7 +39,7 @@ class Enforcer:
         self._libraries = Libraries(state_dir)
         self.driver_limits = DriverLimits(sensor, host, node, checkpoint)
         self.levels = Levels(node, self.driver_limits, self._libraries if preloads else None)
-        self.preload = Preload(state_dir, self._libraries)
+        self.preload = Preload(state_dir, self._libraries, host)
         self.watchdog = Watchdog(events.record_rarely)
         self.foreign = ForeignMemory()
         self.measured = MeasuredUsage()
@@ -51,6 +51,10 @@ class Enforcer:
     def reconcile(self, driver_version: str) -> None:
         self._libraries.refresh()
         self.preload.clean_up(self._checkpoint.all())
+        if self._checkpoint.by_claim:
+            self.preload.follow_claims(
+                self._checkpoint.all(), self._checkpoint.users(self._node.live_pods)
+            )
         self.driver_limits.reconcile(driver_version)
 
     def before_start(self, grants: list[Grant]) -> None:
@@ -63,15 +67,16 @@ class Enforcer:
             survey.readings, self._node.live_pods, self._checkpoint.slices_of, self._host
         )
         self.foreign.observe(self.measured.foreign_mib)
-        grants = self._checkpoint.all()
-        whole = {(grant.uid, grant.container) for grant in grants if grant.whole}
-        preloaded = {(grant.uid, grant.container) for grant in grants if grant.library}
-        judged = (
-            use
-            for use in self.measured.uses
-            if (use.ours or use.gpu in advertised)
-            and not (use.slice and (use.pod.metadata.uid, use.container) in whole)
-        )
+        by_slice: dict[tuple[Key, str], list[ContainerUsage]] = {}
+        preloaded = set()
+        for use in self.measured.uses:
+            container = use.pod.metadata.uid, use.container
+            grant = self._checkpoint.grants_of(use.pod).get(use.container)
+            if grant and grant.library:
+                preloaded.add(container)
+            if (use.ours or use.gpu in advertised) and not (use.slice and grant and grant.whole):
+                by_slice.setdefault((grant.key if grant else container, use.gpu), []).append(use)
+        judged = (use for uses in by_slice.values() for use in attribution.pooled(uses, self._host))
         self.watchdog.review(judged, self._node.profile, time.monotonic(), preloaded)
 
     def forget_measurements(self) -> None:

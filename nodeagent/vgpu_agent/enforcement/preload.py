@@ -1,21 +1,26 @@
 """The files and variables that preload HAMi-core into a container with part of a GPU."""
 
+import contextlib
 import logging
 import posixpath
 import shutil
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from vgpu_agent import state
-from vgpu_agent.enforcement import shared_region
+from vgpu_agent.enforcement import cgroups, container_files, shared_region
+from vgpu_agent.enforcement.cgroups import Owner
 from vgpu_agent.enforcement.libraries import Libraries
-from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER
-from vgpu_agent.slices.checkpoint import Grant
+from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER, Host
+from vgpu_agent.slices.checkpoint import Grant, Key
 from vgpu_agent.slices.container_edits import ContainerEdits, Mount
 from vgpu_api import variables
+from vgpu_api.k8s.pods import Pod
+from vgpu_api.slices import Slice
 
 log = logging.getLogger(__name__)
 
+_CACHE = posixpath.dirname(variables.SHARED_REGION_PATH)
 _PRELOADED = (variables.LIBRARY_PATH,)
 # On GKE only LD_LIBRARY_PATH leads to the driver, and many images and all SSH sessions lack it.
 _PRELOADED_ON_GKE = (
@@ -30,8 +35,11 @@ class Preload:
     `state_dir` must have the same path on the host as in the agent's container.
     """
 
-    def __init__(self, state_dir: Path, libraries: Libraries) -> None:
+    def __init__(self, state_dir: Path, libraries: Libraries, host: Host) -> None:
         self._libraries = libraries
+        self._host = host
+        self._started: dict[Key, dict[str, Owner]] = {}
+        """For each request of a claim, the containers that have its library, by ID."""
         self._caches = state_dir / "containers"
         self._lock = state_dir / "vgpulock"
         self._list = state_dir / "ld.so.preload"
@@ -43,14 +51,21 @@ class Preload:
         if self._libraries.can_seed_for(grant.library):
             shared = dict.fromkeys(shared_region.PATHS_IN_CONTAINER, self._region_of(grant))
         else:
-            shared = {posixpath.dirname(variables.SHARED_REGION_PATH): self._cache_of(grant)}
+            shared = {_CACHE: self._cache_of(grant)}
         mounts = (
             Mount(variables.LIBRARY_PATH, str(self._libraries.folder / grant.library)),
             Mount("/etc/ld.so.preload", str(self._gke_list if on_gke else self._list)),
             *(Mount(inside, str(outside), read_only=False) for inside, outside in shared.items()),
             Mount("/tmp/vgpulock", str(self._lock), read_only=False),
         )
-        return ContainerEdits(env=variables.of_library(grant.slices), mounts=mounts)
+        env = variables.of_library(grant.slices)
+        if not grant.is_claim:
+            return ContainerEdits(env=env, mounts=mounts)
+        # A claim's containers all get the same edits, and start without a call to us. The library
+        # knows processes by their IDs, so in one region it would mix up theirs, and count the dead.
+        template = Mount(posixpath.dirname(_CACHE), str(self._cache_of(grant)))
+        others = (each for each in mounts if not each.container_path.startswith(_CACHE))
+        return ContainerEdits(env=env, mounts=(template, *others), private_copies=(_CACHE,))
 
     def prepare(self, *grants: Grant, starting: bool = False) -> None:
         """The kubelet replays our answer after a reboot, so its paths must be there again.
@@ -66,6 +81,19 @@ class Preload:
                 except OSError as error:  # The kubelet calls again before it starts the container.
                     log.error("cannot make the files that %s mounts: %s", grant.pod, error)
 
+    def follow_claims(
+        self, grants: Iterable[Grant], users: Mapping[Key, Iterable[tuple[Pod, str]]]
+    ) -> None:
+        """Does for a claim, once a container has started, what is done for limits before that."""
+        before, self._started = self._started, {}
+        for grant in (each for each in grants if each.is_claim and each.is_seeded):
+            started = self._started[grant.key] = cgroups.containers_of(users.get(grant.key, ()))
+            if started.keys() - before.get(grant.key, {}).keys():
+                self.prepare(grant, starting=True)  # For whichever comes next.
+                if grant.revision:  # It may have taken its copy just before a resize.
+                    with contextlib.suppress(OSError):  # The resize reports that itself.
+                        self.set_limits(grant)
+
     def seeds_for(self, library: str) -> bool:
         return bool(library) and self._libraries.can_seed_for(library)
 
@@ -77,17 +105,28 @@ class Preload:
         nothing = (0,) * len(grant.slices)
         if not grant.is_seeded:
             return nothing
-        return shared_region.set_limits(
-            self._region_of(grant),
-            len(grant.slices),
-            lambda counted: grant.caps_at(nothing if counted == ended else counted),
+
+        def caps_at(counted: Sequence[int]) -> Sequence[Slice]:
+            return grant.caps_at(nothing if counted == ended else counted)
+
+        if not grant.is_claim:
+            return shared_region.set_limits(self._region_of(grant), len(grant.slices), caps_at)
+        self._make_region(grant, anew=True)
+        regions = container_files.opened(
+            self._started.get(grant.key, {}), shared_region.PATHS_IN_CONTAINER, self._host
         )
+        counts = [shared_region.set_limits(each, len(grant.slices), caps_at) for each in regions]
+        return tuple(map(sum, zip(nothing, *counts, strict=True)))
 
     def _make_paths(self, grant: Grant) -> None:
         for folder in self._cache_of(grant), self._lock:
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o777)  # The container may run as anyone.
         self._caches.chmod(0o700)
+        if grant.is_claim:  # Its folder is mounted read-only, so it must have the mount points.
+            (cache := self._inside_template(grant, _CACHE)).mkdir(exist_ok=True)
+            cache.chmod(0o777)
+            self._inside_template(grant, variables.LIBRARY_PATH).touch()
         lists = {self._list: _PRELOADED, self._gke_list: _PRELOADED_ON_GKE}
         for path in *lists, self._libraries.folder / grant.library, self._region_of(grant):
             if path.is_dir():  # What a runtime makes of a mount whose source is missing.
@@ -100,7 +139,11 @@ class Preload:
     def _make_region(self, grant: Grant, *, anew: bool) -> None:
         region = self._region_of(grant)
         if self._libraries.can_seed_for(grant.library) and (anew or not region.exists()):
-            state.write_atomically(region, shared_region.seed(grant.wanted), mode=0o666)
+            seed = shared_region.seed(grant.wanted)
+            if grant.is_claim:
+                template = self._inside_template(grant, variables.SHARED_REGION_PATH)
+                state.write_atomically(template, seed, mode=0o666)
+            state.write_atomically(region, seed, mode=0o666)
         if anew:
             (self._cache_of(grant) / "usage").unlink(missing_ok=True)
 
@@ -112,8 +155,14 @@ class Preload:
         self._libraries.keep_only({grant.library for grant in grants})
 
     def _cache_of(self, grant: Grant) -> Path:
-        """The folder in which the library makes a shared region that we have not seeded."""
+        """The folder in which the library makes a shared region that we have not seeded.
+
+        For a claim it is the template of the library's folder, and no container can write it.
+        """
         return self._caches / grant.uid / grant.container
+
+    def _inside_template(self, grant: Grant, path: str) -> Path:
+        return self._cache_of(grant) / posixpath.relpath(path, posixpath.dirname(_CACHE))
 
     def _region_of(self, grant: Grant) -> Path:
         return self._caches / grant.uid / f"{grant.container}.region"

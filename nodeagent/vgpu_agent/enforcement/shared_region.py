@@ -113,7 +113,8 @@ def is_open_in(pid: int, host: Host) -> bool:
     with contextlib.suppress(OSError):  # The process has ended.
         for descriptor in (host.proc / str(pid) / "fd").iterdir():
             with contextlib.suppress(OSError):  # It has just been closed.
-                if str(descriptor.readlink()) in PATHS_IN_CONTAINER:
+                # A claim's region is replaced on the host while its containers run on.
+                if str(descriptor.readlink()).removesuffix(" (deleted)") in PATHS_IN_CONTAINER:
                     return True
     return False
 

@@ -43,7 +43,8 @@ class Breach:
             if use.slice
             else "which it was not given"
         )
-        return f"container {use.container} uses {use.memory_mib} MiB on GPU {use.gpu}, {limit}"
+        uses = "and the others of its claim use" if use.is_pooled else "uses"
+        return f"container {use.container} {uses} {use.memory_mib} MiB on GPU {use.gpu}, {limit}"
 
 
 class Watchdog:

@@ -15,6 +15,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     minor: int | None = None
     mig: bool = False
     topology: Topology = Topology()
+    pcie_root: str = ""
 
 
 class Process(msgspec.Struct, frozen=True):

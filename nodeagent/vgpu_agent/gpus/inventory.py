@@ -74,7 +74,12 @@ def with_topology(library: Library, found: Inventory, host: Host | None) -> list
             pcie=tuple(_distance(library, handles[index], handles.get(other)) for other in indexes),
         )
 
-    return [msgspec.structs.replace(card, topology=topology(card.index)) for card in found.cards]
+    def placed(card: Card) -> Card:
+        at = card.index
+        root = host.pcie_root(buses[at]) if host else library.pcie_root(handles[at])
+        return msgspec.structs.replace(card, topology=topology(at), pcie_root=root)
+
+    return [placed(card) for card in found.cards]
 
 
 def _bus_of(library: Library, handle: Handle) -> str:

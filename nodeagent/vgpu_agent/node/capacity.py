@@ -109,6 +109,7 @@ def _status(card: Card, inputs: Inputs) -> GpuStatus:
         reason=fault.reason if fault else inputs.outage,
         fault=fault.id if fault else "",
         cdi=card.uuid in inputs.cdi,
+        pcie_root=card.pcie_root,
         topology=card.topology,
     )
 

@@ -36,6 +36,8 @@ class DraDrivers:
         self._node = node
         self._notify = notify
         self._store: Store[_ResourceSlice] | None = None
+        self.has_v1 = False
+        """Whether the cluster has the version in which we read claims."""
 
     @property
     def names(self) -> set[str]:
@@ -46,6 +48,7 @@ class DraDrivers:
         with contextlib.suppress(KubeError):
             store = None
             if group := await self._kube.find(_GROUP, dict[str, Any]):
+                self.has_v1 = any(each["version"] == "v1" for each in group["versions"])
                 path = f"{_GROUP}/{group['preferredVersion']['version']}/resourceslices"
                 fields = f"spec.nodeName={self._node}"
                 store = Store(self._kube, path, _ResourceSlice, fields=fields, notify=self._notify)

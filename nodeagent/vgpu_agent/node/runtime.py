@@ -36,6 +36,12 @@ class RuntimeSettings:
         return any(_sets(text, "enable_cdi", "true") for text in self._runtimes.values())
 
     @property
+    def disables_cdi(self) -> bool:
+        """A file that containerd 1.7 generated says so, and goes on saying it to containerd 2."""
+        texts = self._runtimes.values()
+        return not self.enables_cdi and any(_sets(text, "enable_cdi", "false") for text in texts)
+
+    @property
     def has_nvidia_runtime(self) -> bool:
         return bool(self._toolkit) or any("nvidia" in text for text in self._runtimes.values())
 

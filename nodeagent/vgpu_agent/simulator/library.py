@@ -68,6 +68,10 @@ class SimulatedNvml:
         """Stands in for sysfs: four GPUs to a socket."""
         return (cast(int, nvml.address_of(handle)) - 1) // 4
 
+    def pcie_root(self, handle: Handle) -> str:
+        """Stands in for sysfs: two GPUs to a root."""
+        return f"pci0000:{(cast(int, nvml.address_of(handle)) - 1) // 2:02x}"
+
     def nvmlInit(self) -> None:
         self._machine.refresh()
         _check(spec.code_of(self._machine.spec.init))

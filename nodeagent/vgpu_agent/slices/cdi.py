@@ -16,14 +16,14 @@ import yaml
 
 from vgpu_agent import state
 from vgpu_agent.gpus.cards import Card
-from vgpu_agent.host import CONTROL_DEVICES, Host
+from vgpu_agent.host import CDI_FOLDER, CONTROL_DEVICES, Host
 from vgpu_api import names
 from vgpu_api.k8s.objects import Model
 
 log = logging.getLogger(__name__)
 
-_FOLDERS = ("/etc/cdi", "/run/cdi")
-_OUR_FILE = "/run/cdi/vgpu.io-gpu.json"
+_FOLDERS = ("/etc/cdi", CDI_FOLDER)
+_OUR_FILE = f"{CDI_FOLDER}/vgpu.io-gpu.json"
 # Not k8s.device-plugin.nvidia.com/gpu. That spec is gone after a reboot, and the kubelet would
 # go on asking for its names.
 _TOOLKIT_KIND, _ALL_GPUS_KIND = "nvidia.com/gpu", "management.nvidia.com/gpu"

@@ -1,9 +1,9 @@
 """Counts GPU-seconds: four quarter slices for an hour are one GPU-hour."""
 
 import collections
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from vgpu_agent.slices.checkpoint import Checkpoint
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant
 from vgpu_api import slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
@@ -40,7 +40,7 @@ class Chargeback:
 
     def update(
         self,
-        pods: Iterable[Pod],
+        pods: Sequence[Pod],
         checkpoint: Checkpoint,
         sizes_mib: Mapping[str, int],
         gpus: Iterable[GpuStatus],
@@ -49,24 +49,37 @@ class Chargeback:
         self.accrue(now)
         self._prices |= {gpu.uuid: (gpu.model, gpu.cost) for gpu in gpus}
         self._rates, self._queue_rates = {}, []
-        for pod in pods:
-            names = checkpoint.current_phase(pod)
-            grants = [grant for name in names if (grant := checkpoint.of(pod.metadata.uid, name))]
+        users = checkpoint.users(pods)
+        for namespace, queue, grants in _holders(pods, checkpoint):
             for grant in grants:
                 share = sum(
                     slices.share_of_gpu(held.memory_mib, sizes_mib.get(held.gpu), held.cores)
                     for held in grant.slices
                 )
-                self._rates[grant.uid, grant.container] = pod.metadata.namespace, share
+                # The containers of a claim pay equal parts. Without any, its namespace still pays.
+                payers = [(pod.metadata.uid, name) for pod, name in users.get(grant.key, ())]
+                for payer in payers or [grant.key]:
+                    _, rate = self._rates.get(payer, (namespace, 0))
+                    self._rates[payer] = namespace, rate + share / max(1, len(payers))
             # As in a queue's use, containers that share a GPU are charged for their sums.
             for gpu, load in slices.loads(h for grant in grants for h in grant.slices).items():
                 model, cost = self._prices.get(gpu, (_UNKNOWN, 1))
                 share = slices.share_of_gpu(load.memory_mib, sizes_mib.get(gpu), load.cores)
-                self._queue_rates.append(((_queue_of(pod), model), cost * share))
-        kept = {
-            key: total for key, total in self.by_container.items() if key[0] in checkpoint.by_pod
-        }
+                self._queue_rates.append(((queue, model), cost * share))
+        live = {pod.metadata.uid for pod in pods}
+        kept = {key: total for key, total in self.by_container.items() if key[0] in live}
         self.by_container = dict.fromkeys(self._rates, 0.0) | kept
+
+
+def _holders(pods: Sequence[Pod], checkpoint: Checkpoint) -> Iterator[tuple[str, str, list[Grant]]]:
+    """The namespace, the queue and the grants in force of each pod, and of each claim in use."""
+    for pod in pods:
+        names = checkpoint.current_phase(pod)
+        if grants := [grant for name in names if (grant := checkpoint.of(pod.metadata.uid, name))]:
+            yield pod.metadata.namespace, _queue_of(pod), grants
+    for key, requests in checkpoint.claims_in_use(pods).items():
+        grants = list(requests.values())
+        yield key.partition("/")[0], grants[0].queue or _UNKNOWN, grants
 
 
 def _queue_of(pod: Pod) -> str:

@@ -1,30 +1,46 @@
-"""What each container was given. The kubelet's own records omit init containers and UIDs."""
+"""What each container and claim was given. The kubelet's records omit init containers and UIDs."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 
 from vgpu_agent.state import StateFile
-from vgpu_api import slices
+from vgpu_api import claims, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
-from vgpu_api.slices import Slice, Slices
+from vgpu_api.k8s.resource_claims import claim_names
+from vgpu_api.slices import Load, Slice, Slices
+
+Key = tuple[str, str]
+"""A pod's UID and a container's name, or a claim's UID and a request's name."""
+
+Holdings = Mapping[str | Key, Mapping[str, Load]]
+"""What is taken of each GPU, by a pod's UID for its limits, and by the key of a claim's request."""
 
 
 class Grant(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """The slices that one container was given."""
+    """The slices that one container was given, or one request of a claim.
+
+    For a claim, `uid` and `pod` are the claim's, and `container` is the request's name.
+    """
 
     uid: str
     pod: str  # namespace/name
     container: str
-    slots: frozenset[str]
+    slots: frozenset[str] = frozenset()
     slices: tuple[Slice, ...]
     whole: bool = False
     library: str = ""  # The file name of the preloaded library, if there is one.
     is_seeded: bool = False  # Whether we write the library's limits, and so can change them.
     revision: int = 0  # That of the last resize that it has taken up.
     target: tuple[Slice, ...] = ()  # What it is shrinking to.
+    is_claim: bool = False
+    queue: str = ""  # A claim's. A pod has its own in its annotation.
+
+    @property
+    def key(self) -> Key:
+        return self.uid, self.container
 
     @property
     def wanted(self) -> tuple[Slice, ...]:
@@ -38,25 +54,69 @@ class Grant(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         )
 
 
+def joined(grants: Sequence[Grant]) -> Grant:
+    """What a container has of several requests of one claim, which are then for whole GPUs."""
+    if len(grants) == 1:
+        return grants[0]
+    ordered = sorted(grants, key=lambda grant: grant.container)
+    held = tuple(each for grant in ordered for each in grant.slices)
+    return msgspec.structs.replace(ordered[0], container="", slices=held)
+
+
 class Checkpoint:
-    """The grants of this node's live pods, which are kept on disk."""
+    """The grants of this node's live pods and prepared claims, which are kept on disk."""
 
     def __init__(self, path: Path) -> None:
         self._file = StateFile(path, Grant)
         self.by_pod: dict[str, dict[str, Grant]] = {}
+        self.by_claim: dict[str, dict[str, Grant]] = {}
+        """By namespace/name, since that is how pods know their claims, and then by request."""
         for grant in self._file.load():
-            self.by_pod.setdefault(grant.uid, {})[grant.container] = grant
+            self._put(grant)
 
     def all(self) -> list[Grant]:
-        return [grant for grants in self.by_pod.values() for grant in grants.values()]
+        holders = *self.by_pod.values(), *self.by_claim.values()
+        return [grant for grants in holders for grant in grants.values()]
 
     def of(self, uid: str, container: str) -> Grant | None:
+        """What the container was given for its limits."""
         return self.by_pod.get(uid, {}).get(container)
+
+    def claims_of(self, pod: Pod) -> dict[str, dict[str, Grant]]:
+        """The pod's prepared claims, by its own names for them."""
+        if not (self.by_claim and pod.spec.resource_claims):
+            return {}
+        keys = claim_keys(pod).items()
+        return {own: self.by_claim[key] for own, key in keys if key in self.by_claim}
+
+    def claimed_by(self, pod: Pod) -> dict[str, list[Grant]]:
+        """The requests that each container uses, for those that use any."""
+        if not (prepared := self.claims_of(pod)):
+            return {}
+        return {
+            container.name: [prepared[use.claim][use.request] for use in uses]
+            for container in pod.spec.all_containers
+            if (uses := claims.uses_of(container, prepared))
+        }
+
+    def grants_of(self, pod: Pod) -> dict[str, Grant]:
+        """What each container has, by its limits or by a claim."""
+        claimed = {name: joined(grants) for name, grants in self.claimed_by(pod).items()}
+        return claimed | self.by_pod.get(pod.metadata.uid, {})
+
+    def users(self, pods: Iterable[Pod]) -> dict[Key, list[tuple[Pod, str]]]:
+        """By the key of a grant, each container that has it, as its pod and its name."""
+        found: dict[Key, list[tuple[Pod, str]]] = {}
+        for pod in pods:
+            own = {name: [grant] for name, grant in self.by_pod.get(pod.metadata.uid, {}).items()}
+            for name, grants in (self.claimed_by(pod) | own).items():
+                for grant in grants:
+                    found.setdefault(grant.key, []).append((pod, name))
+        return found
 
     def slices_of(self, pod: Pod) -> Slices:
         """What was granted counts, whatever has been done to the pod's annotation since."""
-        grants = self.by_pod.get(pod.metadata.uid, {})
-        granted = {name: grant.slices for name, grant in grants.items()}
+        granted = {name: grant.slices for name, grant in self.grants_of(pod).items()}
         try:
             return {**slices.of_pod(pod), **granted}
         except InvalidError:
@@ -68,33 +128,66 @@ class Checkpoint:
     def current_phase(self, pod: Pod) -> tuple[str, ...]:
         """The names of the containers whose slices are in force now."""
         running = {each.name for each in pod.status.init_container_statuses if each.state.running}
-        lasting, *initial = pod.spec.phases(self.by_pod.get(pod.metadata.uid, {}))
+        lasting, *initial = pod.spec.phases(self.grants_of(pod))
         return next((phase for phase in initial if phase[-1] in running), lasting)
 
-    def admitted_besides(self, pod: Pod, pods: Iterable[Pod]) -> Iterator[tuple[Pod, Slices]]:
-        for other in pods:
-            uid = other.metadata.uid
-            if (uid in self.by_pod or other.status.start_time) and uid != pod.metadata.uid:
-                yield other, self.slices_of(other)
+    def claims_in_use(self, pods: Iterable[Pod]) -> dict[str, dict[str, Grant]]:
+        """The part of `by_claim` that these pods name."""
+        prepared = (grants for pod in pods for grants in self.claims_of(pod).values())
+        return {next(iter(grants.values())).pod: grants for grants in prepared}
+
+    def holdings(self, pods: Collection[Pod]) -> Holdings:
+        """What the admitted ones among these pods take, and their claims.
+
+        The operator frees a claim with its last pod, which can be before the kubelet says so.
+        """
+        admitted = (pod for pod in pods if pod.metadata.uid in self.by_pod or pod.status.start_time)
+        claimed = (each for grants in self.claims_in_use(pods).values() for each in grants.values())
+        return {
+            **{pod.metadata.uid: own_loads(pod, self.slices_of(pod)) for pod in admitted},
+            **{grant.key: slices.loads(grant.slices) for grant in claimed},
+        }
 
     def awaits_admission(self, pod: Pod) -> bool:
         """Whether the kubelet has yet to ask for one of the pod's slices."""
         if pod.status.start_time or pod.metadata.deletion_timestamp:
             return False
-        return any(self.of(pod.metadata.uid, name) is None for name in self.slices_of(pod))
+        return not self.slices_of(pod).keys() <= self.grants_of(pod).keys()
 
     def with_slots(self, slots: Collection[str]) -> list[Grant]:
         """There are several where a container took over the slots of its pod's init container."""
         wanted = frozenset(slots)
-        return [grant for grant in self.all() if grant.slots == wanted]
+        return [grant for grant in self.all() if grant.slots == wanted and not grant.is_claim]
 
     def add(self, grant: Grant) -> None:
-        self.by_pod.setdefault(grant.uid, {})[grant.container] = grant
+        self._put(grant)
         self._file.save(self.all())
 
+    def release(self, claim_uid: str) -> None:
+        for key in {grant.pod for grant in self.all() if grant.is_claim and grant.uid == claim_uid}:
+            del self.by_claim[key]
+            self._file.save(self.all())
+
     def keep_only(self, uids: Container[str]) -> None:
+        """`uids` are of pods. Claims stay until they are released."""
         self._file.retry()
         if gone := [uid for uid in self.by_pod if uid not in uids]:
             for uid in gone:
                 del self.by_pod[uid]
             self._file.save(self.all())
+
+    def _put(self, grant: Grant) -> None:
+        holders, key = (self.by_claim, grant.pod) if grant.is_claim else (self.by_pod, grant.uid)
+        holders.setdefault(key, {})[grant.container] = grant
+
+
+def claim_keys(pod: Pod) -> dict[str, str]:
+    """The namespace/name of each of the pod's claims that exists, by its own name for it."""
+    named = claim_names(pod).items()
+    return {own: f"{pod.metadata.namespace}/{name}" for own, name in named if name}
+
+
+def own_loads(pod: Pod, held: Slices) -> dict[str, Load]:
+    """The most that a pod with these slices takes by its limits."""
+    own = claims.by_limits(pod, held)
+    return slices.peak_loads(own, pod.spec.phases(own))

@@ -1,12 +1,13 @@
 """The checks that still hold if the operator went wrong, or was bypassed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
-from vgpu_api import asks, names, slices
+from vgpu_agent.slices.checkpoint import Grant, Holdings, claim_keys
+from vgpu_api import asks, claims, names, slices
 from vgpu_api.asks import Ask
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
-from vgpu_api.slices import IDLE, Load, Slice, Slices
+from vgpu_api.slices import IDLE, Load, Slice
 
 
 def slices_for(pod: Pod, container: str) -> tuple[Ask, tuple[Slice, ...]]:
@@ -21,16 +22,27 @@ def slices_for(pod: Pod, container: str) -> tuple[Ask, tuple[Slice, ...]]:
     return ask, held
 
 
-def check_room(
-    pod: Pod, admitted: Iterable[tuple[Pod, Slices]], ceilings_mib: Mapping[str, int]
+def check_uses(
+    pod: Pod, key: str, grants: Sequence[Grant], prepared: Mapping[str, Mapping[str, Grant]]
 ) -> None:
-    """It compares with the physical GPU, as what can be booked may have shrunk since the bind."""
-    taken: dict[str, Load] = {}
-    for other, held in admitted:
-        for uuid, load in slices.peak_loads(held, other.spec.phases(held)).items():
-            taken[uuid] = taken.get(uuid, IDLE).plus(load)
-    own = slices.of_pod(pod)
-    for uuid, load in slices.peak_loads(own, pod.spec.phases(own)).items():
+    """Whether the pod can use the claim with this key and these grants, beside its others."""
+    whole = {
+        own: {name: each.whole for name, each in held.items()} for own, held in prepared.items()
+    }
+    for own, named in claim_keys(pod).items():
+        if named == key:
+            whole[own] = {grant.container: grant.whole for grant in grants}
+    for container in pod.spec.all_containers:
+        claims.check_uses(container, whole)
+
+
+def check_room(wanted: Holdings, held: Holdings, ceilings_mib: Mapping[str, int]) -> None:
+    """What a holder wants counts in place of what it has.
+
+    It compares with the physical GPU, as what can be booked may have shrunk since the bind.
+    """
+    taken = _total(loads for holder, loads in held.items() if holder not in wanted)
+    for uuid, load in _total(wanted.values()).items():
         if (ceiling_mib := ceilings_mib.get(uuid)) is None:
             raise InvalidError(f"GPU {uuid} is not on this node; recreate the pod")
         before = taken.get(uuid, IDLE)
@@ -41,3 +53,11 @@ def check_room(
                 f"{uuid}, where {before.memory_mib} of {ceiling_mib} MiB and {before.cores}% "
                 "are taken; recreate the pod"
             )
+
+
+def _total(holdings: Iterable[Mapping[str, Load]]) -> dict[str, Load]:
+    total: dict[str, Load] = {}
+    for loads in holdings:
+        for uuid, load in loads.items():
+            total[uuid] = total.get(uuid, IDLE).plus(load)
+    return total

@@ -27,6 +27,8 @@ class ContainerEdits:
 
     env: Mapping[str, str] = dataclasses.field(default_factory=dict)
     mounts: tuple[Mount, ...] = ()
+    private_copies: tuple[str, ...] = ()
+    """Folders of which each container gets a writable copy as it starts. Only CDI can do that."""
     device_nodes: tuple[DeviceNode, ...] = ()
     cdi_devices: tuple[str, ...] = ()
 
@@ -34,6 +36,7 @@ class ContainerEdits:
         return ContainerEdits(
             env={**self.env, **other.env},
             mounts=self.mounts + other.mounts,
+            private_copies=self.private_copies + other.private_copies,
             device_nodes=self.device_nodes + other.device_nodes,
             cdi_devices=self.cdi_devices + other.cdi_devices,
         )

@@ -98,12 +98,25 @@ class Injector:
         return {}
 
     def _uses_cdi(self, runtime: str) -> bool:
-        """containerd 1 drops CDI devices without a word, unless it was configured for them."""
-        if self._cdi is not CdiUse.AUTO:
-            return self._cdi is CdiUse.ALWAYS
-        if runtime.startswith("containerd://1.7") and self._host:
-            return RuntimeSettings(self._host).enables_cdi
-        return not runtime.startswith(("containerd://1.", "docker://"))
+        return not why_no_cdi(self._cdi, runtime, self._host)
+
+
+def why_no_cdi(use: CdiUse, runtime: str, host: Host | None) -> str:
+    """The cause and the cure, if any. A runtime without CDI drops its devices without a word."""
+    if use is not CdiUse.AUTO:
+        return "" if use is CdiUse.ALWAYS else "the chart has agent.cdi=never; set it to auto"
+    if runtime.startswith("containerd://1.7"):
+        is_off = not (host and RuntimeSettings(host).enables_cdi)
+    elif runtime.startswith(("containerd://1.", "docker://")):
+        return f"{runtime} has no CDI; upgrade to containerd 1.7 or later, or to CRI-O"
+    else:
+        is_off = bool(host and "containerd" in runtime and RuntimeSettings(host).disables_cdi)
+    if is_off:
+        return (
+            "containerd has CDI off; set enable_cdi = true in its configuration and restart it. "
+            "If it has that already, set agent.cdi=always in the chart"
+        )
+    return ""
 
 
 def _not_ready(reason: str, why: str) -> Condition:

@@ -1,0 +1,1 @@
+"""The DRA driver: prepares the ResourceClaims that the operator has allocated on this node."""

@@ -1,0 +1,176 @@
+"""Prepares claims when the kubelet asks, and keeps them so until it has done with them."""
+
+import asyncio
+import contextlib
+import functools
+import logging
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from vgpu_agent.dra import specs
+from vgpu_agent.dra.specs import ClaimSpecs
+from vgpu_agent.host import CDI_FOLDER
+from vgpu_agent.node.view import NodeView
+from vgpu_agent.options import Options
+from vgpu_agent.preparation import Preparer
+from vgpu_agent.slices import injection
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, claim_keys, joined
+from vgpu_api import claims, resizes, slices
+from vgpu_api.claims import Assignment
+from vgpu_api.client import failures, paths
+from vgpu_api.client.kube import Kube
+from vgpu_api.errors import InvalidError
+from vgpu_api.k8s.resource_claims import DeviceId, ResourceClaim
+
+log = logging.getLogger(__name__)
+
+# The kubelet gives a call 45 s, but tries again only after a minute or more.
+_PATIENCE_S = 40
+_WAIT_FOR_ROOM_S = 30
+_LOOK_FOR_ROOM_EVERY_S = 0.2
+# A kubelet that has lost its records never unprepares. One that has them does so within a minute.
+_ABANDONED_AFTER_S = 600
+_NO_REQUEST = "*"  # No container can name it, so only those that use the whole claim get it.
+
+
+class Device(NamedTuple):
+    """One GPU of a request, with the CDI names that the request's containers get for it."""
+
+    request: str
+    id: DeviceId
+    cdi_names: tuple[str, ...]
+
+
+class Claims:
+    """The prepared claims of this node. Their slices are in the checkpoint, as those of limits."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        node: NodeView,
+        checkpoint: Checkpoint,
+        preparer: Preparer,
+        options: Options,
+    ) -> None:
+        self._kube = kube
+        self._node = node
+        self._checkpoint = checkpoint
+        self._preparer = preparer
+        self._options = options
+        self._specs = ClaimSpecs(options.host)
+        self._unused_since: dict[str, float] = {}
+
+    @property
+    def obstacle(self) -> str:
+        """Why a claim's containers would not get their GPUs."""
+        if why := injection.why_no_cdi(self._options.cdi, self._node.runtime, self._options.host):
+            return why
+        if not self._specs.are_writable:
+            return f"the agent cannot write {CDI_FOLDER}; upgrade the chart too"
+        return ""
+
+    async def prepare(self, namespace: str, name: str, uid: str) -> list[Device]:
+        """It raises InvalidError, KubeError or OSError. The kubelet then tries again."""
+        if obstacle := self.obstacle:
+            raise InvalidError(f"this node takes no claims: {obstacle}")
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                assignment = await self._assignment_of(namespace, name, uid)
+                grants = await self._grant(f"{namespace}/{name}", assignment)
+        except TimeoutError:
+            raise InvalidError("the API server does not answer the agent") from None
+        for grant in grants:
+            self._preparer.check_gpus(grant)
+        devices = self._write(grants)
+        held = {grant.container: grant.slices for grant in grants}
+        fields = {"claim": grants[0].pod, "slices": held}
+        log.info("gave claim %s %s", grants[0].pod, slices.describe(held), extra=fields)
+        return devices
+
+    def unprepare(self, uid: str) -> None:
+        self._specs.remove(uid)
+        self._checkpoint.release(uid)
+        self._node.changes.notify()
+
+    async def run(self) -> None:
+        while True:
+            if self._checkpoint.by_claim:
+                self._look_after(time.monotonic())
+            await asyncio.sleep(self._options.poll_s)
+
+    def _look_after(self, now: float) -> None:
+        """The kubelet restarts a container without a call, so its spec must be there."""
+        in_use = self._checkpoint.claims_in_use(self._node.live_pods)
+        before, self._unused_since = self._unused_since, {}
+        for key, requests in list(self._checkpoint.by_claim.items()):
+            grants = list(requests.values())
+            uid = grants[0].uid
+            # What goes wrong here does so again in the kubelet's next call, which reports it.
+            with contextlib.suppress(InvalidError, OSError):
+                if key not in in_use:
+                    self._unused_since[uid] = before.get(uid, now)
+                    if now - self._unused_since[uid] > _ABANDONED_AFTER_S:
+                        self.unprepare(uid)
+                elif not self._specs.has(uid):
+                    for grant in grants:
+                        self._preparer.check_gpus(grant)
+                    self._write(grants)
+
+    async def _assignment_of(self, namespace: str, name: str, uid: str) -> Assignment:
+        path = paths.resource_claim(namespace, name)
+        claim = await failures.retry(functools.partial(self._kube.find, path, ResourceClaim))
+        if claim is None or claim.metadata.uid != uid:
+            raise InvalidError("it has been deleted; recreate the pod")
+        if (assignment := claims.assignment_of(claim)) is None:
+            raise InvalidError(f"it has no GPU of {claims.DRIVER}; recreate the pod")
+        return assignment
+
+    async def _grant(self, key: str, assignment: Assignment) -> list[Grant]:
+        """A refusal must not rest on a stale view, nor on a pod that is about to leave."""
+        with contextlib.suppress(InvalidError):
+            return self._grant_now(key, assignment)
+        await self._node.pods.relist().wait()
+        deadline = time.monotonic() + _WAIT_FOR_ROOM_S
+        while time.monotonic() < deadline and self._is_a_pod_leaving():
+            with contextlib.suppress(InvalidError):
+                return self._grant_now(key, assignment)
+            await asyncio.sleep(_LOOK_FOR_ROOM_EVERY_S)
+        return self._grant_now(key, assignment)
+
+    def _is_a_pod_leaving(self) -> bool:
+        leaving = (pod for pod in self._node.live_pods if pod.metadata.deletion_timestamp)
+        return any(map(self._checkpoint.grants_of, leaving))
+
+    def _grant_now(self, key: str, assignment: Assignment) -> list[Grant]:
+        """A claim that is prepared again, as after a reboot, keeps what it has by now."""
+        earlier = self._checkpoint.by_claim.get(key, {})
+        if earlier.keys() == assignment.requests.keys() and all(
+            grant.uid == assignment.uid
+            and resizes.differ_only_in_memory(grant.slices, assignment.requests[request])
+            for request, grant in earlier.items()
+        ):
+            return list(earlier.values())
+        if earlier:
+            self.unprepare(next(iter(earlier.values())).uid)
+        pods = [pod for pod in self._node.live_pods if key in claim_keys(pod).values()]
+        if not pods:
+            raise InvalidError("no pod on this node uses it")
+        grants = self._preparer.check_claim(key, assignment, pods)
+        for grant in grants:
+            self._preparer.prepare(grant)
+        return grants
+
+    def _write(self, grants: Sequence[Grant]) -> list[Device]:
+        """Of two devices that set a variable, the later counts. So the whole claim's comes last."""
+        if len(grants) > 1 and all(grant.whole for grant in grants):
+            grants = [*grants, joined(grants)]
+        edits = {grant.container: self._preparer.edits_for(grant) for grant in grants}
+        self._specs.write(grants[0].uid, edits)
+        devices = []
+        for grant in grants:
+            cdi_names = *edits[grant.container].cdi_devices, specs.name_of(*grant.key)
+            for at, held in enumerate(grant.slices):
+                gpu = claims.device_of(self._node.name, held.gpu)
+                devices.append(Device(grant.container or _NO_REQUEST, gpu, () if at else cdi_names))
+        return devices
