@@ -8,7 +8,7 @@ import pytest
 
 from tests.real_node import workloads
 from tests.real_node.kubernetes import NODE
-from tests.support.webhook import namespace_labels
+from tests.support.webhook import dry_run, mutates, namespace_labels
 from vgpu_api.client import paths
 from vgpu_protos import deviceplugin_pb2 as pb
 from vgpu_protos import deviceplugin_pb2_grpc as rpc
@@ -31,8 +31,12 @@ class Plugin(rpc.DevicePluginServicer):
 
 @pytest.fixture(autouse=True)
 async def adopted(rig):
+    async def is_adopted():
+        return mutates(await dry_run(rig, asking("probe", GPU)))
+
     async with namespace_labels(rig) as label:
         await label(adopt="true")
+        await rig.until(is_adopted, "the API server to see the namespace's label")
         yield
 
 
