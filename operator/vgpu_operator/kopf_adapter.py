@@ -4,12 +4,16 @@ Only `on.event` is used: Kopf's other handlers write annotations and finalizers 
 """
 
 import asyncio
+import contextlib
+import functools
 import itertools
 import logging
+from collections.abc import AsyncIterator
 from typing import Any, cast
 
 import kopf
 import msgspec
+from kopf._cogs.clients import watching
 
 from vgpu_api import names
 from vgpu_api.client.kube import TIMEOUT_S, Kube
@@ -26,6 +30,7 @@ _LOG_LEVELS = {
     "kopf.objects": logging.ERROR,
     "kopf._core.reactor": logging.CRITICAL,
 }
+_KOPFS_WATCH = watching.infinite_watch
 
 
 class KopfWatches:
@@ -43,6 +48,7 @@ class KopfWatches:
         """Runs until the process ends. `stop` is the event that SIGINT and SIGTERM must set."""
         for name, level in _LOG_LEVELS.items():
             logging.getLogger(name).setLevel(level)
+        watching.infinite_watch = functools.partial(_without_echoes, self._handlers)
         try:
             for pause_s in tasks.backoff(0.5):
                 try:
@@ -74,6 +80,33 @@ class KopfWatches:
             for task in asyncio.all_tasks():
                 if task.get_name().startswith("watcher for "):
                     task.cancel()
+
+
+async def _without_echoes(handlers: EventHandlers, **arguments: Any) -> AsyncIterator[Any]:
+    """Keeps from Kopf the events that only repeat our own listing, or our own Binding.
+
+    Kopf starts a task for each event before it applies any filter, which costs a tenth of the
+    bind rate. It has no setting for this, so pyproject.toml pins its minor version.
+    """
+    async with contextlib.aclosing(cast(Any, _KOPFS_WATCH(**arguments))) as events:
+        async for event in events:
+            match event:
+                case {"type": None, "object": {"metadata": listed}} if _is_known(handlers, listed):
+                    pass
+                case {"type": "DELETED", "object": {"metadata": {"uid": uid}}} if (
+                    handlers.planner.view.is_placed(uid)
+                ):
+                    handlers.pending_pod_gone(uid)
+                case _:
+                    yield event
+
+
+def _is_known(handlers: EventHandlers, metadata: dict[str, Any]) -> bool:
+    uid, version = metadata["uid"], metadata["resourceVersion"]
+    if "namespace" in metadata:
+        return not handlers.is_news(uid, version)
+    vgpunode = handlers.vgpunodes.get(metadata["name"])
+    return vgpunode is not None and vgpunode.metadata.resource_version == version
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -112,18 +145,12 @@ def _registry(kube: Kube, handlers: EventHandlers) -> kopf.OperatorRegistry:
     async def log_in(**_: Any) -> kopf.AiohttpSession:
         return kopf.AiohttpSession(server=kube.server, aiohttp_session=kube.session())
 
-    # Most events only repeat our own listing or Binding, and a filter costs less than a handler.
-    def is_news(*, event: Any, **_: Any) -> bool:
+    @kopf.on.event("", "v1", "pods", registry=registry)
+    async def pending_pod(*, event: Any, **_: Any) -> None:
         metadata = event["object"]["metadata"]
         if event["type"] == "DELETED":
-            return metadata["uid"] in handlers.pending
-        return handlers.is_news(metadata["uid"], metadata["resourceVersion"])
-
-    @kopf.on.event("", "v1", "pods", registry=registry, when=is_news)
-    async def pending_pod(*, event: Any, **_: Any) -> None:
-        if event["type"] == "DELETED":
-            handlers.pending_pod_gone(event["object"]["metadata"]["uid"])
-        else:
+            handlers.pending_pod_gone(metadata["uid"])
+        elif handlers.is_news(metadata["uid"], metadata["resourceVersion"]):
             handlers.pending_pod(msgspec.convert(event["object"], pods.Pod))
 
     @kopf.on.event(names.GROUP, names.VERSION, "vgpunodes", registry=registry)

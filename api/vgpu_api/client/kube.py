@@ -166,6 +166,7 @@ class Kube:
         return aiohttp.ClientSession(
             connector=self._pool,
             connector_owner=False,
+            cookie_jar=aiohttp.DummyCookieJar(),
             proxy=self._proxy,
             middlewares=[self._signer],
         )

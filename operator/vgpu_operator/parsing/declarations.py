@@ -31,9 +31,9 @@ _NOT_PREEMPTIBLE = _NEVER_BORROWS | {
     "volcano.sh/preemptable": "false",
     "scheduling.koordinator.sh/disable-preemptible": "true",
 }
-_ALL_KEYS = topologies.KEYS.union(
+_OTHER_KEYS = topologies.KEYS.union(
     _NOT_PREEMPTIBLE, *(d.gang + d.queue + d.size for d in CONVENTIONS)
-)
+) - {names.QUEUE}
 _KINDS_WITH_WAVES_OR_RUNS = {"Job", "StatefulSet", "JobSet", "LeaderWorkerSet", "MPIJob"}
 _KINDS_OF_LONE_PODS = {"ReplicaSet", "Deployment"}
 _WITH_POD_SETS = (workloads.Job, workloads.JobSet, workloads.KubeflowJob, workloads.RayCluster)
@@ -58,7 +58,7 @@ class _Gang(NamedTuple):
 
 def owner_to_read(pod: Pod) -> Owner | None:
     """Returns the nearest of its owners, if its membership depends on them."""
-    if _declares_nothing(pod) or not (owner := owners.of_pod(pod.metadata)):
+    if _declares_at_most_its_queue(pod) or not (owner := owners.of_pod(pod.metadata)):
         return None
     keys = _keys_of(pod)
     has_gang = conventions.naming_a_gang(keys) is not None
@@ -72,8 +72,9 @@ def owner_to_read(pod: Pod) -> Owner | None:
 def membership_of(pod: Pod, chain: Chain = (), *, strict: bool = True) -> Membership:
     """Raises InvalidError for a gang that cannot be used, if `strict`."""
     priority, may_evict = pod.spec.priority, pod.spec.preemption_policy != "Never"
-    if _declares_nothing(pod):
-        return Membership(priority=priority, may_evict=may_evict)
+    if _declares_at_most_its_queue(pod):
+        queue = first(_keys_of(pod), (names.QUEUE,))
+        return Membership(queue=queue, priority=priority, may_evict=may_evict)
     own = _keys_of(pod)
     is_kais = _is_kais(pod, own) and not first(own, KAI.gang)  # Or else its PodGroup speaks.
     keys = {**own, **_inherited(pod, own, chain, is_kais=is_kais)}
@@ -119,10 +120,10 @@ def succeeded_peers(chain: Chain) -> int:
     return chain[0].succeeded if chain and isinstance(chain[0], workloads.Job) else 0
 
 
-def _declares_nothing(pod: Pod) -> bool:
+def _declares_at_most_its_queue(pod: Pod) -> bool:
     return (
-        _ALL_KEYS.isdisjoint(pod.metadata.labels)
-        and _ALL_KEYS.isdisjoint(pod.metadata.annotations)
+        _OTHER_KEYS.isdisjoint(pod.metadata.labels)
+        and _OTHER_KEYS.isdisjoint(pod.metadata.annotations)
         and not pod.spec.scheduling_group
         and _written_for(pod) not in (_KAI_SCHEDULER, _VOLCANO_SCHEDULER)
     )

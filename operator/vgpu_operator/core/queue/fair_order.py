@@ -99,7 +99,10 @@ class _Line(Generic[W]):
         self._serial = itertools.count()
         self._tree = usage.tree
         self._offers: dict[str, dict[str, tuple[Rank, W, int]]] = {}
-        """By parent and child: the child's rank, its next waiter, and that one's least charge."""
+        """By parent and child: the child's rank, its next waiter, and that one's least charge.
+
+        No two ranks are equal, so the offers sort by those alone.
+        """
 
     def put(self, waiter: W) -> None:
         ticket = self._tickets[waiter] = next(self._serial)
@@ -122,7 +125,7 @@ class _Line(Generic[W]):
         while self.changed:
             self._rerank(self.changed.pop())
         top = self._offers.get("", {}).values()
-        return min(top, key=lambda offer: offer[0])[1] if top else None
+        return min(top)[1] if top else None
 
     def _head(self, leaf: str) -> W | None:
         heap = self._heaps.get(leaf)
@@ -139,7 +142,7 @@ class _Line(Generic[W]):
         charge = self._prospects(waiter).charge_in(pool) if waiter else 0
         for queue in self._tree.path(leaf):
             if below := self._offers.get(queue.name):
-                _, waiter, charge = min(below.values(), key=lambda offer: offer[0])
+                _, waiter, charge = min(below.values())
             siblings = self._offers.setdefault(queue.parent, {})
             if waiter:
                 total = self._usage.used_in(queue.name, pool) + charge
