@@ -37,6 +37,12 @@ spec:
                   x-kubernetes-map-type: atomic
                   maxProperties: 64
                   additionalProperties: {type: integer, minimum: 0}
+                migShares:
+                  type: object
+                  description: By UUID, each MIG instance's share of its GPU.
+                  x-kubernetes-map-type: atomic
+                  maxProperties: 64
+                  additionalProperties: {type: number, minimum: 0, maximum: 1}
                 pods:
                   type: array
                   description: The pods with slices that have started. It holds 1,024 slices at most.

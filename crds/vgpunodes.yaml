@@ -140,7 +140,7 @@ spec:
                       additionalProperties: {type: integer, minimum: 0, maximum: 100}
                 gpus:
                   type: array
-                  description: The node's GPUs. Written by the agent.
+                  description: The node's GPUs and MIG instances. Written by the agent.
                   maxItems: 64
                   items:
                     type: object
@@ -186,6 +186,17 @@ spec:
                         description: Whether containers get it as a CDI device, and not through NVIDIA_VISIBLE_DEVICES.
                       pcieRoot: {type: string, maxLength: 64, description: "Its PCIe root, such as pci0000:00, as DRA drivers name it."}
                       fault: {type: string, description: "Names the fault, for spec.clearedFaults."}
+                      mig:
+                        type: object
+                        description: Set on a MIG instance. Its index and its model are its GPU's.
+                        properties:
+                          profile: {type: string, maxLength: 64, description: Such as 1g.10gb.}
+                          parent: {type: string, maxLength: 128, description: The UUID of its GPU.}
+                          position: {type: integer, minimum: 0, description: Its number on that GPU in nvidia-smi.}
+                          memoryPercent: {type: integer, minimum: 0, maximum: 100, description: Its part of that GPU's memory.}
+                          cores: {type: integer, minimum: 0, maximum: 100, description: Its part of that GPU's compute.}
+                          share: {type: number, minimum: 0, maximum: 1, description: The part of that GPU's cost that it has.}
+                          countsAsGPU: {type: boolean, description: "Whether a request for a whole GPU may get it, as with migStrategy: single."}
                       topology:
                         type: object
                         description: How the GPU is connected.

@@ -117,6 +117,12 @@ spec:
                     vgpu.io/pool. Default none.
                   maxLength: 63
                   pattern: ^([a-z0-9]([-a-z0-9_.]*[a-z0-9])?)?$
+                migStrategy:
+                  type: string
+                  description: >-
+                    With single, a request for a whole GPU may get a MIG instance, and a
+                    reservation counts each as a GPU. Default mixed.
+                  enum: [mixed, single]
                 driverLimits:
                   type: boolean
                   description: >-

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from vgpu_api import names
+from vgpu_api import mig, names
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s import quantity
 from vgpu_api.k8s.objects import Quantities
@@ -24,6 +24,11 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     memory_mib: int = 0
     memory_percent: int = 0
     cores: int = 0
+    mig: str = ""  # What its pod's annotation says of MIG instances.
+
+    @property
+    def needs_instance(self) -> bool:
+        return self.mig not in ("", mig.NONE)
 
     @property
     def whole(self) -> bool:
@@ -33,6 +38,8 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.memory_mib or max(1, gpu_mib * self.memory_percent // 100)
 
     def __str__(self) -> str:
+        if self.whole and self.needs_instance and self.mig != mig.ANY:
+            return f"a {self.mig} instance" if self.gpus == 1 else f"{self.gpus} of {self.mig}"
         if self.whole:
             return "a whole GPU" if self.gpus == 1 else f"{self.gpus} whole GPUs"
         text = f"{self.memory_mib} MiB" if self.memory_mib else f"{self.memory_percent}% of memory"

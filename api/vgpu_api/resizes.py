@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
-from vgpu_api import asks, names
+from vgpu_api import asks, names, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Container, Pod, Resources
 from vgpu_api.slices import Slice
@@ -101,6 +101,11 @@ def resizable(pod: Pod) -> list[str]:
 
 def size_for(pod: Pod, container: str, size: str) -> int:
     """Returns the MiB, or raises InvalidError."""
+    if slices.are_instances(slices.of_pod(pod).get(container, ())):
+        raise InvalidError(
+            f"container {container} has a MIG instance, whose size is fixed; recreate the pod with "
+            f"the size that it needs, or with the annotation {names.MIG}: none to resize it later"
+        )
     if container not in (able := resizable(pod)):
         cure = f"name {' or '.join(able)}" if able else f"recreate the pod with {names.MEMORY}"
         raise InvalidError(

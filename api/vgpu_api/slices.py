@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 
-from vgpu_api import names
+from vgpu_api import mig, names
 from vgpu_api.asks import MAX_CONTAINERS, MAX_GPUS, MAX_MEMORY_MIB
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
@@ -74,6 +74,11 @@ def dominant_share(
 def share_of_gpu(memory_mib: int, size_mib: int | None, cores: int) -> float:
     """From 0 to 1. Of a GPU of unknown size, only the compute counts."""
     return float(min(1, dominant_share(memory_mib, size_mib or math.inf, cores)))
+
+
+def are_instances(held: Iterable[Slice]) -> bool:
+    """Whether one container's slices are MIG instances. It never has both kinds."""
+    return any(mig.is_instance(each.gpu) for each in held)
 
 
 def encode(assignment: Assignment) -> str:

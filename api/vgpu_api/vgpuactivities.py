@@ -43,6 +43,7 @@ class ActivityStatus(Model, frozen=True):
 
     measured_at: datetime.datetime | None = None
     gpu_memory_mib: dict[str, int] = msgspec.field(default={}, name="gpuMemoryMiB")
+    mig_shares: dict[str, float] = {}
     pods: tuple[PodActivity, ...] = ()
 
     def life_left_s(self, server_time: float) -> float:

@@ -34,8 +34,20 @@ class Topology(Model, frozen=True):
     pcie: tuple[int, ...] = ()
 
 
+class Instance(Model, frozen=True, kw_only=True, omit_defaults=False):
+    """What a MIG instance is of its GPU, which is its parent."""
+
+    profile: str = ""
+    parent: str = ""
+    position: int = 0
+    memory_percent: int = 100
+    cores: int = 100
+    share: float = 1.0
+    counts_as_gpu: bool = msgspec.field(default=False, name="countsAsGPU")
+
+
 class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
-    """One GPU as its agent advertises it."""
+    """One GPU, or one MIG instance, as its agent advertises it."""
 
     uuid: str
     index: int = 0
@@ -51,11 +63,25 @@ class GpuStatus(Model, frozen=True, kw_only=True, omit_defaults=False):
     cdi: bool = False
     pcie_root: str = ""
     topology: Topology = Topology()
+    mig: Instance | msgspec.UnsetType = msgspec.UNSET  # The API server would refuse a null.
 
-    def is_among(self, names: Iterable[str]) -> bool:
-        """People name a GPU by its index, or by its UUID in any case."""
-        own = self.uuid.casefold(), str(self.index)
-        return any(name.strip().casefold() in own for name in names)
+    @property
+    def number(self) -> str:
+        """Its index. As in NVIDIA's tools, 0:1 is the second instance of GPU 0."""
+        return f"{self.index}:{self.mig.position}" if self.mig else str(self.index)
+
+    def is_among(self, names: Iterable[str | int]) -> bool:
+        """People name a GPU by its number, or by its UUID in any case."""
+        own = self.uuid.casefold(), self.number
+        return any(_plain(name) in own or self.is_part_of(name) for name in names)
+
+    def is_part_of(self, name: str | int) -> bool:
+        """Whether it is an instance of the GPU that has this name."""
+        return bool(self.mig and _plain(name) in (self.mig.parent.casefold(), str(self.index)))
+
+
+def _plain(name: str | int) -> str:
+    return str(name).strip().casefold()
 
 
 class Violation(Model, frozen=True):

@@ -76,7 +76,7 @@ class Preparer:
         wishes = {
             pod.metadata.annotations.get(names.PRELOAD, "").strip().casefold() for pod in pods
         }
-        if grant.whole or wishes == {"false"}:
+        if grant.whole or slices.are_instances(grant.slices) or wishes == {"false"}:
             return grant
         library = self._enforcer.levels.library_for(grant.slices)
         is_seeded = self._enforcer.preload.seeds_for(library)
@@ -120,8 +120,9 @@ class Preparer:
         """A container that has run before may start again on a faulty GPU that is still there."""
         monitor, users = self._reconciler.monitor, self._checkpoint.users(self._node.live_pods)
         has_run = bool(cgroups.containers_of(users.get(grant.key, ())))
+        faults = self._reconciler.faults.affecting(self._reconciler.cards)
         for held in grant.slices:
-            fault = self._reconciler.faults.by_gpu.get(held.gpu)
+            fault = faults.get(held.gpu)
             if fault and not has_run:
                 return f"GPU {held.gpu} is out of service: {fault.reason}"
             if not monitor.outage and (gone := absence.of(held.gpu, monitor.survey, fault)):

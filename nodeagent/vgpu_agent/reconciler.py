@@ -90,6 +90,7 @@ class Reconciler:
             poll_s=options.poll_s,
             on_survey=self._measure,
             notify=node.changes.notify,
+            labels=lambda: node.node.metadata.labels if node.node else {},
         )
 
     @property
@@ -132,7 +133,7 @@ class Reconciler:
         inputs = Inputs(
             survey=survey,
             cards=self.cards,
-            faults=self.faults.by_gpu,
+            faults=self.faults.affecting(self.cards),
             outage=outage.message if outage else "",
             foreign_mib=self._enforcer.foreign.mib,
             profile=self._node.profile,
@@ -215,7 +216,8 @@ class Reconciler:
         self._leak = None if self._options.simulate else RuntimeSettings(self._options.host).leak
 
     def _health_changed(self, card: Card, fault: Fault | None) -> None:
-        gpu = f"GPU {card.index} ({card.uuid})"
+        gpu = f"{'An instance of ' if card.instance else ''}GPU {card.index} ({card.uuid})"
+        affected = {each.uuid for each in self.cards if each.parent == card.uuid} | {card.uuid}
         reason, message = "GPURecovered", f"{gpu} is back in service"
         if fault:
             reason, message = "GPUUnhealthy", f"{gpu} is out of service: {fault.reason}"
@@ -223,7 +225,7 @@ class Reconciler:
         uid = vgpunode.metadata.uid if vgpunode else ""
         subjects = [Subject("VGPUNode", "", self._node.name, uid)]
         for pod in self._node.live_pods:
-            if card.uuid in self._checkpoint.gpus_of(pod):
+            if affected & self._checkpoint.gpus_of(pod):
                 subjects.append(Subject.of("Pod", pod))
         for subject in subjects:
             self._events.record(Event(subject, reason, message, warning=fault is not None))

@@ -40,7 +40,7 @@ class UsageCollector(Collector):
         monitor = self._agent.reconciler.monitor
         for uuid, gpu in self._agent.reconciler.capacity.gpus.items():
             labels = [self._node, uuid, gpu.card.model]
-            info.add_metric([*labels, str(gpu.card.index)], 1)
+            info.add_metric([*labels, gpu.status.number], 1)
             healthy.add_metric(labels, gpu.status.healthy)
             foreign.add_metric(labels, gpu.status.foreign_mib * MIB)
             if gpu.card.memory_mib:

@@ -133,7 +133,7 @@ async def test_gpus_without_a_size_or_in_mig_mode_are_skipped(node):
     assert [gpu["model"] for gpu in status["gpus"]] == ["Tesla T4"]
     assert await node.problem("GPUsSkipped") == (
         "skipped GPU 0: NVML reports no memory size; set memoryMiB in a VGPUProfile; "
-        "skipped GPU 1: it is in MIG mode; turn MIG off to share it"
+        "skipped GPU 1: it is in MIG mode; turn MIG off to share it, or create instances on it"
     )
     await node.set_profile(memoryMiB=65_536)
     await node.status_when(lambda s: [gpu["memoryMiB"] for gpu in s["gpus"]] == [65_536, 14_912])

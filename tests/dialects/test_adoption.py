@@ -45,7 +45,7 @@ async def test_every_dialect_runs_once_its_namespace_is_labelled(cluster, start_
         assert [each["memoryMiB"] for each in slices_of(bound)["main"]] == [4096, 4096]
         assert name in bound["metadata"]["annotations"]["vgpu.io/asked"]
     assert "write 8192" in await dry_run(cluster, hami(gpumem="8Gi"))
-    assert "MIG" in await dry_run(cluster, hami(**{"mig-1g.5gb": 1}))
+    assert "MPS" in await dry_run(cluster, hami(**{"gpu.shared": 1}))
     staying = hami(gpu=1)
     staying["metadata"]["labels"] = {"vgpu.io/adopt": "false"}
     await until_adopted(cluster, staying, False)

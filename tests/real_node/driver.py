@@ -8,9 +8,10 @@ from tests import stub_driver
 
 LIBRARY_PATH = "/usr/local/nvidia/lib64"
 """Where a slice's container has the libraries."""
+FOLDER = "/home/kubernetes/bin/nvidia/lib64"
 
 
 def install(sandbox):
     with tempfile.TemporaryDirectory() as root:
         built = stub_driver.build(Path(root))
-        shutil.copytree(built, sandbox.path("/home/kubernetes/bin/nvidia/lib64"))
+        shutil.copytree(built, sandbox.path(FOLDER))

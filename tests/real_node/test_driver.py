@@ -3,7 +3,7 @@
 import pytest
 
 from tests.gpu.machine import LIBVGPU
-from tests.real_node import workloads
+from tests.real_node import driver, workloads
 from tests.real_node.tenants import CONTEXT_MIB
 from tests.real_node.workloads import container_id, cuda_pod, received
 
@@ -68,3 +68,25 @@ async def test_a_notebook_grows_and_shrinks_and_another_pod_runs_in_the_freed_ro
     await rig.running("third")
     for pod in notebook, second:
         assert container_id(await rig.running(pod["metadata"]["name"])) == container_id(pod)
+
+
+async def test_a_mig_pod_has_its_instance_to_itself_and_no_library(rig, tenants):
+    (mig_mode := rig.sandbox.path(f"{driver.FOLDER}/mig")).touch()
+    try:
+        large, small = (await rig.offers(2))["gpus"]
+        assert [gpu["mig"]["profile"] for gpu in (large, small)] == ["3g.40gb", "1g.10gb"]
+        by_profile = cuda_pod("by-profile", gpu=1)
+        by_profile["metadata"]["annotations"]["vgpu.io/mig"] = "3g.40gb"
+        first, second = await rig.run(cuda_pod("by-size", memory=4096), by_profile)
+        assert received(await rig.environment(first)) == [(small["uuid"], 9984, 100)]
+        assert received(await rig.environment(second)) == [(large["uuid"], 40448, 100)]
+        assert not tenants.has_library("by-size")
+
+        process = await tenants.spawn("by-size")
+        assert await process.allocate(8192)
+        await tenants.measured({"by-size": CONTEXT_MIB + 8192, "by-profile": 0})
+        await process.end()
+        await rig.clear()
+    finally:
+        mig_mode.unlink()
+        await rig.offers(1)

@@ -18,12 +18,21 @@ static void lock(int type, uint64_t from, uint64_t bytes) {
     fcntl(gpu_file(), F_SETLK, &range);
 }
 
+/* The real driver goes by the device nodes that NVIDIA's runtime adds for this variable. */
+static int own_instance(void) {
+    const char *visible = getenv("NVIDIA_VISIBLE_DEVICES");
+    for (int at = 0; at < INSTANCES; at++)
+        if (visible && in_mig_mode() && !strcmp(visible, instances[at].uuid)) return at;
+    return WHOLE_GPU;
+}
+
 static int take(uint64_t bytes) {
     unsigned pid;
+    int own = own_instance();
     flock(gpu_file(), LOCK_EX);
     if (!held)
-        for (slot = 0; slot < SLOTS && held_in(slot, &pid); slot++) {}
-    int fits = slot < SLOTS && used_bytes() + bytes <= TOTAL - RESERVED;
+        for (slot = 0; slot < SLOTS && (!is_of(own, slot) || held_in(slot, &pid)); slot++) {}
+    int fits = slot < SLOTS && used_bytes(own) + bytes <= usable_bytes(own);
     if (fits) lock(F_RDLCK, 0, held += bytes);
     flock(gpu_file(), LOCK_UN);
     return fits ? SUCCESS : OUT_OF_MEMORY;
@@ -85,7 +94,7 @@ int cuCtxSetLimit(int limit, size_t stack_bytes) {
 }
 
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total) {
-    *total = TOTAL - RESERVED;
-    *free_bytes = *total - used_bytes();
+    *total = usable_bytes(own_instance());
+    *free_bytes = *total - used_bytes(own_instance());
     return SUCCESS;
 }

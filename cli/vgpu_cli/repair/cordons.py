@@ -15,12 +15,17 @@ Say = Callable[[str], None]
 async def cordon(
     kube: Kube, node: str, names: Sequence[str], say: Say, *, dry_run: bool = False
 ) -> list[GpuStatus]:
-    """Returns the GPUs. It stores their UUIDs, since a reboot can change an index."""
+    """Returns the GPUs. It stores their UUIDs, since a reboot can change an index.
+
+    For a GPU in MIG mode it stores that GPU's, so the cordon outlasts a change of layout.
+    """
 
     def with_them(current: VGPUNode) -> list[str]:
         if not (gpus := naming.gpus(current, names)):
             raise InvalidError(f"{node} lists no GPU; see kubectl get vgpunodes -o wide")
-        return _without(current, gpus) + [gpu.uuid for gpu in gpus]
+        stored = current.spec.cordoned_gpus
+        uuids = (_uuid_for(gpu, [*names, *stored] if names else ()) for gpu in gpus)
+        return list(dict.fromkeys([*_naming_none_of(gpus, stored), *uuids]))
 
     before = await _edit(kube, node, with_them, dry_run=dry_run)
     gpus = naming.gpus(before, names)
@@ -56,9 +61,21 @@ async def uncordon(
         say(f"{entry} of {node} uncordoned; it named no GPU")
 
 
-def _without(node: VGPUNode, gpus: list[GpuStatus]) -> list[str]:
-    entries = node.spec.cordoned_gpus
+def _uuid_for(gpu: GpuStatus, names: Sequence[str]) -> str:
+    is_by_parent = not names or any(map(gpu.is_part_of, names))
+    return gpu.mig.parent if gpu.mig and gpu.mig.parent and is_by_parent else gpu.uuid
+
+
+def _naming_none_of(gpus: list[GpuStatus], entries: Sequence[str]) -> list[str]:
     return [entry for entry in entries if not any(gpu.is_among([entry]) for gpu in gpus)]
+
+
+def _without(node: VGPUNode, gpus: list[GpuStatus]) -> list[str]:
+    """The other instances of a cordoned GPU stay cordoned, each under its own name."""
+    entries = node.spec.cordoned_gpus
+    kept = _naming_none_of(gpus, entries)
+    others = (gpu for gpu in node.status.gpus if gpu not in gpus and gpu.is_among(entries))
+    return kept + [gpu.uuid for gpu in others if not gpu.is_among(kept)]
 
 
 async def _edit(

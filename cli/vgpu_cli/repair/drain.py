@@ -91,7 +91,7 @@ class Drain:
 
     async def _until_the_operator_knows(self) -> None:
         """Until then it could still bind a pod there, or an evicted pod's successor."""
-        indexes = {str(gpu.index) for gpu in self.gpus}
+        indexes = {gpu.number for gpu in self.gpus}
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_OPERATOR_S):
                 while True:

@@ -27,4 +27,4 @@ def gpus(node: VGPUNode, names: Sequence[str]) -> list[GpuStatus]:
 
 
 def title(gpu: GpuStatus) -> str:
-    return f"GPU {gpu.index} ({gpu.uuid})"
+    return f"GPU {gpu.number} ({gpu.uuid})"

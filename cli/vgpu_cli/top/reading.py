@@ -2,6 +2,7 @@
 
 import asyncio
 import urllib.parse
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from vgpu_api.client import paths, preflight
@@ -22,6 +23,7 @@ class Cluster(NamedTuple):
     pods: list[Pod]
     sizes_mib: dict[str, dict[str, int]]  # By node and UUID.
     activities: dict[tuple[str, str], PodActivity]  # By node and UID.
+    mig_shares: Mapping[str, float] = {}  # By UUID.
 
 
 async def read(target: Target, namespace: str | None, *, everywhere: bool) -> Cluster:
@@ -35,6 +37,7 @@ async def read(target: Target, namespace: str | None, *, everywhere: bool) -> Cl
         pods,
         {report.key: report.status.gpu_memory_mib for report in reports},
         {(report.key, pod.uid): pod for report in fresh for pod in report.status.pods},
+        {uuid: share for each in reports for uuid, share in each.status.mig_shares.items()},
     )
 
 

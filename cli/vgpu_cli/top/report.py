@@ -105,14 +105,16 @@ def _pod_row(pod: Pod, cluster: Cluster, idle_after_s: int) -> PodRow | None:
     held, sizes = _own_parts(pod, held, activity), _sizes(pod, held, activity)
     needed = {s.container: sizing.cut_to(held[s.container], s.memory_mib, s.cores) for s in sizes}
     loads, sizes_mib = slices.peak_loads(held, phases), cluster.sizes_mib.get(node, {})
-    booked_gpus, spare_gpus = _gpus(loads, sizes_mib), None
+    booked_gpus, spare_gpus = _gpus(loads, sizes_mib, cluster.mig_shares), None
     is_sized = all(gpu in sizes_mib for gpu in loads)
     if not is_sized and assignment.charge:
         booked_gpus = assignment.charge / 1000
     if _is_idle(activity.idle_seconds, idle_after_s):
         spare_gpus = booked_gpus
+    elif any(map(slices.are_instances, held.values())):
+        pass  # NVML does not say how much of an instance's compute is needed.
     elif is_sized and any((size.memory_mib, size.cores) != (None, None) for size in sizes):
-        needed_gpus = _gpus(slices.peak_loads({**held, **needed}, phases), sizes_mib)
+        needed_gpus = _gpus(slices.peak_loads({**held, **needed}, phases), sizes_mib, {})
         spare_gpus = round(booked_gpus - needed_gpus, 3)
     used = activity.slices
     return PodRow(
@@ -159,9 +161,12 @@ def _sizes(pod: Pod, held: Mapping[str, tuple[Slice, ...]], activity: PodActivit
     return sizes
 
 
-def _gpus(loads: Mapping[str, Load], sizes_mib: Mapping[str, int]) -> float:
+def _gpus(
+    loads: Mapping[str, Load], sizes_mib: Mapping[str, int], mig_shares: Mapping[str, float]
+) -> float:
     shares = (
         slices.share_of_gpu(load.memory_mib, sizes_mib.get(gpu), load.cores)
+        * mig_shares.get(gpu, 1)
         for gpu, load in loads.items()
     )
     return round(sum(shares), 3)

@@ -7,7 +7,7 @@ import typer
 
 from vgpu_api import text
 from vgpu_api.errors import InvalidError
-from vgpu_api.vgpunodes import VGPUNode
+from vgpu_api.vgpunodes import Instance, VGPUNode
 from vgpu_cli.views import printing, queues, reservations
 from vgpu_cli.views.printing import Report
 from vgpu_cli.views.queues import QueueReport
@@ -52,6 +52,7 @@ class GpuReport(Report, kw_only=True):
     booked_cores: int
     holders: list[Holder]
     kept_for: list[Holder]
+    mig: Instance | None = None
 
 
 class NodeReport(Report, kw_only=True):
@@ -121,6 +122,7 @@ def _node(node: NodeInfo, source: VGPUNode, namespace: str | None) -> NodeReport
             index=gpu.index,
             uuid=gpu.uuid,
             model=gpu.model,
+            mig=gpu.mig,
             healthy=gpu.healthy,
             cordoned=gpu.cordoned,
             reason=reasons[gpu.uuid],
@@ -179,7 +181,8 @@ def _rows(gpu: GpuReport) -> Iterator[tuple[str, ...]]:
         f"{_bar(gpu.booked_memory_mib, gpu.memory_mib)} {gpu.booked_memory_mib}/{gpu.memory_mib}"
     )
     compute = f"{_bar(gpu.booked_cores, 100)} {gpu.booked_cores}%"
-    yield str(gpu.index), health, memory, compute, holders[0] if holders else "-"
+    name = f"{gpu.index}:{gpu.mig.position} {gpu.mig.profile}" if gpu.mig else str(gpu.index)
+    yield name, health, memory, compute, holders[0] if holders else "-"
     for holder in holders[1:]:
         yield "", "", "", "", holder
 

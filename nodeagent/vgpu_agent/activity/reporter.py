@@ -100,6 +100,9 @@ class Reporter:
             "gpuMemoryMiB": dict(self._sizes_mib()),
             "pods": msgspec.to_builtins(pods),
         }
+        gpus = self._node.vgpunode.status.gpus if self._node.vgpunode else ()
+        if shares := {gpu.uuid: gpu.mig.share for gpu in gpus if gpu.mig}:
+            status["migShares"] = shares
         body = publisher.owned_by(node, "VGPUActivity") | {"status": status}
         await self._kube.apply(f"{paths.VGPUACTIVITIES}/{node.key}", body, "vgpu-agent")
 

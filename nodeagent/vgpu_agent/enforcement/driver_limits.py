@@ -18,7 +18,7 @@ from vgpu_agent.slices.checkpoint import Checkpoint, Grant, Key
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.quantity import MIB
 from vgpu_api.process import tasks
-from vgpu_api.slices import Slice
+from vgpu_api.slices import Slice, are_instances
 
 _FIRST_DRIVER = 615
 _LOOK_EVERY_S = 0.02
@@ -191,7 +191,8 @@ class DriverLimits:
 
     async def _limit(self, container_id: str, paths: dict[str, str], grant: Grant) -> str:
         """Returns what went wrong, if anything. The next change or poll tries again."""
-        if not grant.whole or container_id in self._limited or self._refusals:
+        is_wanted = not grant.whole or container_id in self._limited or self._refusals
+        if is_wanted and not are_instances(grant.slices):  # The driver has none for those.
             if container_id not in paths:
                 # By UID, since the pods that wait for this node are told.
                 return f"the cgroup of pod {grant.uid} cannot be found"

@@ -1,21 +1,34 @@
-"""Facts about one physical GPU."""
+"""Facts about one physical GPU, or one MIG instance."""
 
 import msgspec
 
-from vgpu_api.vgpunodes import Topology
+from vgpu_api.vgpunodes import Instance, Topology
+
+
+class InstanceIds(msgspec.Struct, frozen=True):
+    """The driver's numbers for a MIG instance, which its events and its device nodes go by."""
+
+    gpu_instance: int
+    compute_instance: int
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
-    """The facts about a GPU that do not change while the driver is loaded."""
+    """The lasting facts about a GPU. A MIG instance has its GPU's index, model and minor."""
 
     uuid: str
     index: int
     model: str
     memory_mib: int | None  # Less what the driver reserves. None where NVML reports no size.
     minor: int | None = None
-    mig: bool = False
+    mig: bool = False  # It is in MIG mode, so only its instances can be used.
     topology: Topology = Topology()
     pcie_root: str = ""
+    instance: Instance | None = None
+    ids: InstanceIds | None = None
+
+    @property
+    def parent(self) -> str:
+        return self.instance.parent if self.instance else ""
 
 
 class Process(msgspec.Struct, frozen=True):

@@ -1,7 +1,7 @@
 """Which GPUs are out of service, and when they come back."""
 
 import secrets
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 import msgspec
@@ -58,7 +58,7 @@ class Faults:
         self._file.retry()
         present = {card.uuid: card for card in survey.cards}
         for uuid, card in self._last_seen.items():
-            if uuid not in present:
+            if uuid not in present and not _was_destroyed(card, survey):
                 answer = survey.unreadable.get(card.index)
                 self.record(card, f"it answers {answer}" if answer else "NVML no longer lists it")
         self._last_seen = present
@@ -69,9 +69,16 @@ class Faults:
                 self._consider_return(self.by_gpu[uuid], survey, now)
         for uuid in self.by_gpu.keys() - present.keys():
             self._quiet_since.pop(uuid, None)
-            if self.by_gpu[uuid].boot_id != self._boot_id and not survey.unreadable:
-                del self.by_gpu[uuid]  # It was taken out of the machine.
+            fault = self.by_gpu[uuid]
+            was_taken_out = fault.boot_id != self._boot_id and not survey.unreadable
+            if was_taken_out or _was_destroyed(fault.card, survey):
+                del self.by_gpu[uuid]
                 self._save()
+
+    def affecting(self, cards: Iterable[Card]) -> dict[str, Fault]:
+        """By UUID. The fault of a GPU is that of each of its MIG instances too."""
+        own = self.by_gpu
+        return own | {card.uuid: own[card.parent] for card in cards if card.parent in own}
 
     def interrupt(self) -> None:
         """Time without polls is not quiet time."""
@@ -115,3 +122,8 @@ class Faults:
 
     def _save(self) -> None:
         self._file.save(list(self.by_gpu.values()))
+
+
+def _was_destroyed(missing: Card, survey: Survey) -> bool:
+    """An instance that a GPU in good order no longer lists is a change of layout, and no fault."""
+    return missing.parent in survey.readings and missing.index not in survey.unreadable

@@ -4,7 +4,7 @@ import dataclasses
 
 import msgspec
 
-from vgpu_agent.gpus import nvml
+from vgpu_agent.gpus import instances, nvml
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.gpus.nvml import Handle, Library, NvmlError, api
 from vgpu_agent.host import Host
@@ -14,7 +14,7 @@ from vgpu_api.vgpunodes import Topology
 
 @dataclasses.dataclass
 class Inventory:
-    """The GPUs that NVML lists. `unreadable` has the error of each index that did not answer."""
+    """The GPUs and instances that NVML lists. `unreadable` has the errors, by the GPU's index."""
 
     cards: list[Card] = dataclasses.field(default_factory=list)
     unreadable: dict[int, str] = dataclasses.field(default_factory=dict)
@@ -28,11 +28,15 @@ def read(library: Library) -> Inventory:
         try:
             handle = library.nvmlDeviceGetHandleByIndex(index)
             card = _card(library, handle, index)
+            parts, problem = instances.read(library, handle, card) if card.mig else ([], "")
         except NvmlError as error:
             found.unreadable[index] = nvml.name_of(error)
         else:
-            found.cards.append(card)
-            found.handles[card.uuid] = handle
+            for each, own in (card, handle), *parts:
+                found.cards.append(each)
+                found.handles[each.uuid] = own
+            if problem:
+                found.unreadable[index] = problem
     return found
 
 
@@ -60,7 +64,7 @@ def _card(library: Library, handle: Handle, index: int) -> Card:
 
 def with_topology(library: Library, found: Inventory, host: Host | None) -> list[Card]:
     """`host` is None for simulated GPUs, which this machine's sysfs knows nothing of."""
-    handles = {card.index: found.handles[card.uuid] for card in found.cards}
+    handles = {card.index: found.handles[card.uuid] for card in found.cards if not card.instance}
     buses = {index: _bus_of(library, handle) for index, handle in handles.items()}
     indexes = range(max(handles, default=-1) + 1)
 
@@ -74,10 +78,14 @@ def with_topology(library: Library, found: Inventory, host: Host | None) -> list
             pcie=tuple(_distance(library, handles[index], handles.get(other)) for other in indexes),
         )
 
+    links = {index: topology(index) for index in handles}
+
     def placed(card: Card) -> Card:
         at = card.index
         root = host.pcie_root(buses[at]) if host else library.pcie_root(handles[at])
-        return msgspec.structs.replace(card, topology=topology(at), pcie_root=root)
+        # An instance can use none of its GPU's links.
+        own = Topology(numa_node=links[at].numa_node) if card.instance else links[at]
+        return msgspec.structs.replace(card, topology=own, pcie_root=root)
 
     return [placed(card) for card in found.cards]
 

@@ -36,9 +36,9 @@ class LoadSampler:
 
 
 def _percentages(survey: Survey) -> dict[str, int]:
-    """Leaves out the GPUs that are nearly idle."""
+    """Leaves out the GPUs that are nearly idle, and MIG, where nothing is shared."""
     loads = {}
-    for card in survey.cards:
+    for card in (card for card in survey.cards if not (card.mig or card.instance)):
         reading = survey.readings[card.uuid]
         memory = 100 * (reading.used_mib or 0) // card.memory_mib if card.memory_mib else 0
         load = min(100, max(memory, reading.compute_percent or 0))

@@ -1,10 +1,11 @@
 """Keeps the latest survey of the GPUs, so that nothing else ever waits for NVML."""
 
 import asyncio
+import functools
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from vgpu_agent.gpus import nvml, threads, xids
@@ -22,6 +23,8 @@ _POLLS_UNTIL_RESTART = 12
 _AFTER_EVENT_S = 0.2  # An application can raise XIDs in a tight loop.
 # A new container gets its device access back, and the library of an upgraded driver.
 _CURED_BY_RESTART = ("NVML_ERROR_UNKNOWN", "NVML_ERROR_LIB_RM_VERSION_MISMATCH")
+_MIG_CONFIG, _MIG_STATE = "nvidia.com/mig.config", "nvidia.com/mig.config.state"
+_LOOK_AT_LABEL_S = 0.25
 _CURES = {
     api.NVML_ERROR_LIBRARY_NOT_FOUND: (
         "libnvidia-ml.so.1 was not found. Install the NVIDIA driver or set --driver-root; to try "
@@ -38,6 +41,13 @@ class Outage(NamedTuple):
     message: str
 
 
+_PAUSED = Outage(
+    "MIGChange",
+    f"NVML is closed while the Node's label {_MIG_STATE} says that its MIG layout is being "
+    "changed. If this lasts, check NVIDIA's MIG manager, or remove the label.",
+)
+
+
 class Monitor:
     """Polls the GPUs and listens for their events, in threads, and records their faults."""
 
@@ -50,7 +60,9 @@ class Monitor:
         poll_s: float,
         on_survey: Callable[[Survey], object],
         notify: Callable[[], object],
+        labels: Callable[[], Mapping[str, str]],
     ) -> None:
+        """`labels` gives those of the Node."""
         self.survey = Survey()
         self.outage: Outage | None = None
         self.started = asyncio.Event()
@@ -60,6 +72,7 @@ class Monitor:
         self._poll_s = poll_s
         self._on_survey = on_survey
         self._notify = notify
+        self._labels = labels
         self._stuck_polls = 0
         self._measured_at = -math.inf
 
@@ -70,9 +83,23 @@ class Monitor:
 
     async def run(self) -> None:
         while True:
+            if self._must_let_go:
+                await self._let_go()
             await self._poll()
             self.started.set()
             await self._listen()
+
+    @property
+    def _must_let_go(self) -> bool:
+        return self._labels().get(_MIG_STATE) in ("pending", "rebooting")
+
+    async def _let_go(self) -> None:
+        """NVIDIA's MIG manager cannot change a GPU while any program has the driver open."""
+        await self._call(self._sensor.close)
+        self._set_outage(_PAUSED)
+        self.started.set()
+        while self._must_let_go:
+            await asyncio.sleep(_LOOK_AT_LABEL_S)
 
     async def _poll(self) -> None:
         # The windows overlap, so that no work falls between two polls.
@@ -103,16 +130,23 @@ class Monitor:
     async def _listen(self) -> None:
         """Returns when the next poll is due."""
         due = time.monotonic() + self._poll_s
-        while (left_s := due - time.monotonic()) > 0.01:
-            if event := await self._call(lambda: self._sensor.wait(left_s)):
+        while (left_s := due - time.monotonic()) > 0.01 and not self._must_let_go:
+            if not self._labels().keys().isdisjoint((_MIG_CONFIG, _MIG_STATE)):
+                left_s = min(left_s, _LOOK_AT_LABEL_S)
+            if event := await self._call(functools.partial(self._sensor.wait, left_s)):
                 due = min(due, time.monotonic() + _AFTER_EVENT_S)
                 if event.xid is not None:
-                    self._judge(event.uuid, event.xid)
+                    self._judge(event.uuid, event.xid, event.gpu_instance)
 
-    def _judge(self, uuid: str | None, xid: int) -> None:
-        card = next((card for card in self.survey.cards if card.uuid == uuid), None)
-        if card and self._xid_table.is_fatal(xid):
-            self._faults.record(card, xids.describe(xid), needs_reset=True)
+    def _judge(self, uuid: str | None, xid: int, gpu_instance: int | None) -> None:
+        cards = self.survey.cards
+        hit = [
+            c for c in cards if c.parent == uuid and c.ids and c.ids.gpu_instance == gpu_instance
+        ]
+        hit = hit or [card for card in cards if card.uuid == uuid]
+        if hit and self._xid_table.is_fatal(xid):
+            for card in hit:
+                self._faults.record(card, xids.describe(xid), needs_reset=True)
         else:
             log.info("GPU %s raised XID %d, which takes no GPU out of service", uuid, xid)
 
@@ -148,4 +182,5 @@ class Monitor:
                 )
             if earlier is None:
                 size = f"{card.memory_mib} MiB" if card.memory_mib else "size unknown"
-                log.info("found GPU %d, %s: %s, %s", card.index, card.uuid, card.model, size)
+                kind = f"MIG {card.instance.profile}" if card.instance else card.model
+                log.info("found GPU %d, %s: %s, %s", card.index, card.uuid, kind, size)

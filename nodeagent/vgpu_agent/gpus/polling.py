@@ -48,6 +48,19 @@ def read(library: Library, handle: Handle, window_s: float) -> Reading:
     )
 
 
+def read_instance(library: Library, handle: Handle, parent: Reading) -> Reading:
+    """NVML has no figures for the work of a MIG instance, and its health is its GPU's."""
+    try:
+        memory = inventory.memory_of(library, handle)
+    except NvmlError as error:
+        return Reading(trouble=f"it answers {nvml.name_of(error)}")
+    return Reading(
+        needs_no_recovery=parent.needs_no_recovery,
+        used_mib=memory[1] if memory else None,
+        processes=_processes(library, handle, None),
+    )
+
+
 def _recovery_action(library: Library, handle: Handle) -> int | None:
     wanted = [api.NVML_FI_DEV_GET_GPU_RECOVERY_ACTION]
     # A driver before 565 does not know the field, and however it says so is no fault of the GPU.

@@ -4,6 +4,8 @@ import dataclasses
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from vgpu_agent.gpus import inventory, nvml, polling
 from vgpu_agent.gpus.cards import Card, Reading
 from vgpu_agent.gpus.inventory import Inventory
@@ -52,10 +54,18 @@ class Sensor:
             self.close()
             raise
         handles = self._inventory.handles
-        self._subscription.cover(handles)
-        readings = {
-            uuid: polling.read(self._library, handle, window_s) for uuid, handle in handles.items()
-        }
+        self._subscription.cover({c.uuid: handles[c.uuid] for c in self._cards if not c.instance})
+        readings: dict[str, Reading] = {}
+        for card in self._cards:
+            handle = handles[card.uuid]
+            if card.instance:
+                reading = polling.read_instance(self._library, handle, readings[card.parent])
+            else:
+                reading = polling.read(self._library, handle, window_s)
+            # A GPU in MIG mode lists the processes of its instances, which would count twice.
+            readings[card.uuid] = (
+                msgspec.structs.replace(reading, processes=None) if card.mig else reading
+            )
         failed = dict(self._subscription.failed)
         return Survey(self._version, self._cards, self._inventory.unreadable, readings, failed)
 
@@ -88,6 +98,6 @@ class Sensor:
     def _take_inventory(self) -> None:
         found = inventory.read(self._library)
         if found != self._inventory:
-            self._inventory = found
             self._cards = tuple(inventory.with_topology(self._library, found, self._host))
             self._subscription.forget_all_but(found.handles)
+        self._inventory = found  # An instance that was made again has a new handle.

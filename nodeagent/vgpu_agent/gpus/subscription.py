@@ -23,6 +23,7 @@ class GpuEvent(NamedTuple):
 
     uuid: str | None  # None where NVML cannot say which GPU it was.
     xid: int | None
+    gpu_instance: int | None = None  # An ID that no instance has stands for the whole GPU.
 
 
 class Subscription:
@@ -72,7 +73,7 @@ class Subscription:
         is_xid = data.eventType == api.nvmlEventTypeXidCriticalError
         source = nvml.address_of(data.device)
         uuids = (uuid for uuid, each in self._watched.items() if nvml.address_of(each) == source)
-        return GpuEvent(next(uuids, None), data.eventData if is_xid else None)
+        return GpuEvent(next(uuids, None), data.eventData if is_xid else None, data.gpuInstanceId)
 
     @property
     def active(self) -> bool:

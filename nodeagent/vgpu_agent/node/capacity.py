@@ -5,6 +5,8 @@ import dataclasses
 import math
 from collections.abc import Container, Mapping, Sequence
 
+import msgspec
+
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.gpus.faults import Fault
 from vgpu_agent.gpus.sensor import Survey
@@ -12,10 +14,14 @@ from vgpu_agent.node import slots
 from vgpu_agent.node.allocatable import Allocatable
 from vgpu_agent.node.profile import Profile
 from vgpu_api import names
+from vgpu_api.asks import MAX_GPUS
 from vgpu_api.k8s.objects import Condition
 from vgpu_api.k8s.quantity import LARGEST, MIB
 from vgpu_api.k8s.requests import Amounts
 from vgpu_api.vgpunodes import GpuStatus
+
+_NO_INSTANCES = "it is in MIG mode; turn MIG off to share it, or create instances on it"
+_TOO_MANY = f"a node offers at most {MAX_GPUS} GPUs and instances; make fewer and larger ones"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,16 +71,22 @@ class Inputs:
 
 def compute(inputs: Inputs, before: Allocatable) -> Capacity:
     skipped = dict(inputs.survey.unreadable)
-    gpus = {}
-    for card in sorted(inputs.cards, key=lambda card: card.index):
-        skipped.pop(card.index, None)
+    gpus: dict[str, AdvertisedGpu] = {}
+    for card in inputs.cards:
+        if card.uuid not in inputs.survey.readings:  # It is listed with its fault.
+            skipped.pop(card.index, None)
+    for card in sorted(inputs.cards, key=_order):
         in_use = inputs.allocated.containers[card.uuid] > 0
         if card.mig:
-            skipped[card.index] = "it is in MIG mode; turn MIG off to share it"
-        elif not _physical_mib(card, inputs.profile) and not in_use:
-            skipped[card.index] = "NVML reports no memory size; set memoryMiB in a VGPUProfile"
-        elif in_use or not inputs.profile.excludes(card.uuid, card.index):
-            gpus[card.uuid] = AdvertisedGpu(card, _status(card, inputs))
+            if all(each.parent != card.uuid for each in inputs.cards):
+                skipped.setdefault(card.index, _NO_INSTANCES)
+        elif not in_use and (flaw := _flaw_of(card, inputs)):
+            skipped[card.index] = flaw
+        elif in_use or not _is_excluded(card, inputs.profile):
+            if len(gpus) < MAX_GPUS:
+                gpus[card.uuid] = AdvertisedGpu(card, _status(card, inputs))
+            else:
+                skipped[card.index] = _TOO_MANY
     allocatable = Allocatable(
         slots={slot: ok for gpu in gpus.values() for slot, ok in _slots(gpu, inputs).items()},
         totals=_totals(list(gpus.values()), inputs),
@@ -83,19 +95,55 @@ def compute(inputs: Inputs, before: Allocatable) -> Capacity:
     return Capacity(gpus, allocatable, _skipped(skipped))
 
 
+def _order(card: Card) -> tuple[int, int]:
+    return card.index, card.instance.position if card.instance else -1
+
+
+def _flaw_of(card: Card, inputs: Inputs) -> str:
+    if not _physical_mib(card, inputs.profile):
+        return "NVML reports no memory size; set memoryMiB in a VGPUProfile"
+    siblings = (c.ids for c in inputs.cards if c.parent == card.parent and c is not card)
+    if card.ids and any(ids and ids.gpu_instance == card.ids.gpu_instance for ids in siblings):
+        return "some of its compute instances share their memory; give each GPU instance just one"
+    return ""
+
+
+def _is_excluded(card: Card, profile: Profile) -> bool:
+    names = GpuStatus(
+        uuid=card.uuid,
+        index=card.index,
+        mig=card.instance or msgspec.UNSET,
+        memory_mib=0,
+        healthy=True,
+    )
+    return names.is_among(profile.excluded_gpus)
+
+
+def _profile_for(card: Card, profile: Profile) -> Profile:
+    """An instance goes to one container, at its own size and for its share of the cost."""
+    if card.instance is None:
+        return profile
+    cost = max(0.001, math.floor(round(1000 * profile.cost * card.instance.share, 6)) / 1000)
+    return msgspec.structs.replace(
+        profile, slots_per_gpu=1, reserved_memory_mib=0, memory_scaling=1, cost=cost
+    )
+
+
 def _physical_mib(card: Card, profile: Profile) -> int:
     return card.memory_mib or profile.memory_mib or 0
 
 
 def _slot_count(card: Card, inputs: Inputs) -> int:
-    is_shared = not (inputs.in_conflict or inputs.profile.excludes(card.uuid, card.index))
-    return inputs.profile.slots_per_gpu if is_shared else 0
+    is_shared = not (inputs.in_conflict or _is_excluded(card, inputs.profile))
+    return _profile_for(card, inputs.profile).slots_per_gpu if is_shared else 0
 
 
 def _status(card: Card, inputs: Inputs) -> GpuStatus:
-    profile, fault = inputs.profile, inputs.faults.get(card.uuid)
+    profile, fault = _profile_for(card, inputs.profile), inputs.faults.get(card.uuid)
     foreign_mib = inputs.foreign_mib.get(card.uuid, 0)
     usable_mib = max(0, _physical_mib(card, profile) - profile.reserved_memory_mib - foreign_mib)
+    is_single = profile.mig_strategy == "single"
+    instance = card.instance and msgspec.structs.replace(card.instance, counts_as_gpu=is_single)
     return GpuStatus(
         uuid=card.uuid,
         index=card.index,
@@ -111,6 +159,7 @@ def _status(card: Card, inputs: Inputs) -> GpuStatus:
         cdi=card.uuid in inputs.cdi,
         pcie_root=card.pcie_root,
         topology=card.topology,
+        mig=instance or msgspec.UNSET,
     )
 
 
@@ -127,18 +176,18 @@ def _ceiling_mib(card: Card, inputs: Inputs, before: Allocatable) -> int:
     """A slice that was booked under an earlier profile must still be admitted."""
     earlier_mib = before.ceiling_mib.get(card.uuid, 0)
     least_mib = earlier_mib if inputs.allocated.containers[card.uuid] else 0
-    return max(least_mib, int(_physical_mib(card, inputs.profile) * inputs.profile.memory_scaling))
+    profile = _profile_for(card, inputs.profile)
+    return max(least_mib, int(_physical_mib(card, profile) * profile.memory_scaling))
 
 
 def _totals(gpus: Sequence[AdvertisedGpu], inputs: Inputs) -> Amounts:
     """A restarted kubelet kills the pods that no longer fit, so nothing falls below their sum."""
-    scaling, reserved_mib = inputs.profile.memory_scaling, inputs.profile.reserved_memory_mib
-    physical = (_physical_mib(gpu.card, inputs.profile) for gpu in gpus)
-    totals = {
-        names.MEMORY: sum(int(max(0, mib - reserved_mib) * scaling) for mib in physical) * MIB,
-        names.MEMORY_PERCENT: len(gpus) * math.floor(100 * scaling),
-        names.CORES: len(gpus) * 100,
-    }
+    totals = {names.MEMORY: 0, names.MEMORY_PERCENT: 0, names.CORES: len(gpus) * 100}
+    for gpu in gpus:
+        profile = _profile_for(gpu.card, inputs.profile)
+        usable_mib = max(0, _physical_mib(gpu.card, profile) - profile.reserved_memory_mib)
+        totals[names.MEMORY] += int(usable_mib * profile.memory_scaling) * MIB
+        totals[names.MEMORY_PERCENT] += math.floor(100 * profile.memory_scaling)
     if inputs.has_gpu_operator:
         totals[names.GPU_OPERATOR_MARK] = len(gpus)
     requested = inputs.allocated.requests

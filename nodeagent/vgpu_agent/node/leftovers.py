@@ -15,7 +15,7 @@ from vgpu_api import names
 from vgpu_api.k8s import quantity
 from vgpu_api.k8s.objects import Node
 
-_OF_DIALECTS = re.compile(r"nvidia[.]com/gpu|volcano[.]sh/vgpu-|koordinator[.]sh/gpu")
+_OF_DIALECTS = re.compile(r"nvidia[.]com/(gpu|mig-)|volcano[.]sh/vgpu-|koordinator[.]sh/gpu")
 
 
 class _Data(msgspec.Struct, rename="pascal"):

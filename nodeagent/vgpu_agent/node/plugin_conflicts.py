@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterable, Sequence
 
-from vgpu_api import asked, slices
+from vgpu_api import asked, mig, slices
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s import quantity
 from vgpu_api.k8s.objects import Condition, Node, NodeStatus
@@ -30,6 +30,7 @@ def find(
 ) -> Condition | None:
     """Returns the first conflict. `shared_since` is when the node's VGPUNode was created."""
     status = node.status if node else NodeStatus()
+    resources = [*resources, *(r for r in status.capacity if r.startswith(mig.NVIDIA_RESOURCE))]
     for resource in resources:
         if quantity.parse(status.allocatable.get(resource, 0)):
             cure = "remove that plugin from this node"

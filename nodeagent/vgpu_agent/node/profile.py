@@ -27,13 +27,10 @@ class Profile(Model, frozen=True):
     memory_mib: int | None = msgspec.field(default=None, name="memoryMiB")
     cost: float = 1.0
     pool: str = ""
+    mig_strategy: str = "mixed"
     driver_limits: bool = False
     watchdog: str = "evict"
     evict_after_seconds: int = 60
-
-    def excludes(self, uuid: str, index: int) -> bool:
-        names = (uuid.casefold(), str(index))
-        return any(str(each).strip().casefold() in names for each in self.excluded_gpus)
 
 
 def merge(profiles: Iterable[VGPUProfile], node_labels: Mapping[str, str]) -> Profile:

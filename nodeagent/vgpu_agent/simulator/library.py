@@ -4,20 +4,21 @@ import ctypes
 import dataclasses
 import functools
 import time
-import types
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 from vgpu_agent.gpus import nvml
 from vgpu_agent.gpus.nvml import Handle, NvmlError, api
 from vgpu_agent.host import Host
-from vgpu_agent.simulator import spec
+from vgpu_agent.simulator import instances, models, spec
+from vgpu_agent.simulator.instances import InstanceNvml
 from vgpu_agent.simulator.machine import Machine, SimulatedGpu
-from vgpu_api.k8s.quantity import MIB
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _TICK_S = 0.25
+_PER_INSTANCE = 2**16  # In the address of a handle.
+_WHOLE_GPU = 0xFFFFFFFF
 _ECC_EVENTS = api.nvmlEventTypeSingleBitEccError | api.nvmlEventTypeDoubleBitEccError
 
 
@@ -34,9 +35,16 @@ def _on_device(method: F) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def call(self: "SimulatedNvml", handle: Handle, *arguments: object) -> object:
-        gpu = self._gpu(cast(int, nvml.address_of(handle)) - 1)
-        _check(spec.code_of(gpu.spec.errors.get(method.__name__, 0)))
-        return method(self, gpu, *arguments)
+        instance_id, address = divmod(cast(int, nvml.address_of(handle)), _PER_INSTANCE)
+        gpu, name = self._gpu(address - 1), method.__name__
+        if not instance_id:
+            _check(spec.code_of(gpu.spec.errors.get(name, 0)))
+            return method(self, gpu, *arguments)
+        _needs(instance_id <= len(gpu.instances), api.NVML_ERROR_INVALID_ARGUMENT)
+        instance = gpu.instances[instance_id - 1]
+        _check(spec.code_of(instance.spec.errors.get(name, 0)))
+        _needs(hasattr(InstanceNvml, name))
+        return getattr(InstanceNvml(instance), name)(*arguments)
 
     return call
 
@@ -50,8 +58,8 @@ def _needs(feature: object, otherwise: int = api.NVML_ERROR_NOT_SUPPORTED) -> No
     _check(api.NVML_SUCCESS if feature else otherwise)
 
 
-def _handle(gpu: SimulatedGpu) -> Handle:
-    return ctypes.cast(gpu.index + 1, api.c_nvmlDevice_t)
+def _handle(gpu: SimulatedGpu, instance_id: int = 0) -> Handle:
+    return ctypes.cast(instance_id * _PER_INSTANCE + gpu.index + 1, api.c_nvmlDevice_t)
 
 
 class SimulatedNvml:
@@ -63,6 +71,10 @@ class SimulatedNvml:
         self._machine = machine
         self._host = host
         self._sessions = 0
+
+    @property
+    def is_open(self) -> bool:
+        return self._sessions > 0
 
     def numa_node(self, handle: Handle) -> int:
         """Stands in for sysfs: four GPUs to a socket."""
@@ -109,32 +121,45 @@ class SimulatedNvml:
 
     @_on_device
     def nvmlDeviceGetMigMode(self, gpu: SimulatedGpu) -> list[int]:
-        _needs(gpu.model.has_mig or gpu.spec.mig)
-        return [int(gpu.spec.mig)] * 2
+        _needs(gpu.model.profiles or gpu.in_mig_mode)
+        return [int(gpu.in_mig_mode)] * 2
+
+    @_on_device
+    def nvmlDeviceGetMaxMigDeviceCount(self, gpu: SimulatedGpu) -> int:
+        return models.MOST_INSTANCES if gpu.in_mig_mode else 0
+
+    @_on_device
+    def nvmlDeviceGetMigDeviceHandleByIndex(self, gpu: SimulatedGpu, position: int) -> Handle:
+        _needs(position < len(gpu.instances), api.NVML_ERROR_NOT_FOUND)
+        return _handle(gpu, gpu.instances[position].id)
+
+    @_on_device
+    def nvmlDeviceGetAttributes(self, gpu: SimulatedGpu) -> None:
+        _check(api.NVML_ERROR_NOT_SUPPORTED)
+
+    @_on_device
+    def nvmlDeviceGetGpuInstanceId(self, gpu: SimulatedGpu) -> None:
+        _check(api.NVML_ERROR_NOT_SUPPORTED)
+
+    @_on_device
+    def nvmlDeviceGetComputeInstanceId(self, gpu: SimulatedGpu) -> None:
+        _check(api.NVML_ERROR_NOT_SUPPORTED)
 
     @_on_device
     def nvmlDeviceGetMemoryInfo(self, gpu: SimulatedGpu, version: int | None = None) -> Any:
         _needs(gpu.model.total_mib)
-        total, reserved = (gpu.model.total_mib or 0) * MIB, gpu.model.reserved_mib * MIB
-        used = sum(process.memory_mib or 0 for process in gpu.spec.processes or ()) * MIB
-        free = max(0, total - reserved - used)
-        if version:
-            return api.c_nvmlMemory_v2_t(version, total, reserved, free, used)
-        return api.c_nvmlMemory_t(total, free, used + reserved)
+        total_mib, reserved_mib = gpu.model.total_mib or 0, gpu.model.reserved_mib
+        return instances.memory_info(total_mib, reserved_mib, gpu.processes, version)
 
     @_on_device
     def nvmlDeviceGetUtilizationRates(self, gpu: SimulatedGpu) -> Any:
+        _needs(not gpu.in_mig_mode)
         compute = sum(process.compute for process in gpu.spec.processes or ())
         return api.c_nvmlUtilization_t(gpu=min(100, compute))
 
     @_on_device
     def nvmlDeviceGetComputeRunningProcesses(self, gpu: SimulatedGpu) -> list[Any]:
-        return [
-            types.SimpleNamespace(
-                pid=each.pid, usedGpuMemory=each.memory_mib and each.memory_mib * MIB
-            )
-            for each in gpu.spec.processes or ()
-        ]
+        return instances.running(gpu.processes)
 
     @_on_device
     def nvmlDeviceGetGraphicsRunningProcesses(self, gpu: SimulatedGpu) -> list[Any]:
@@ -142,6 +167,7 @@ class SimulatedNvml:
 
     @_on_device
     def nvmlDeviceGetProcessUtilization(self, gpu: SimulatedGpu, since_us: int) -> list[Any]:
+        _needs(not gpu.in_mig_mode)
         busy = [each for each in gpu.spec.processes or () if each.compute]
         _needs(busy, api.NVML_ERROR_NOT_FOUND)
         sample = api.c_nvmlProcessUtilizationSample_t
@@ -149,7 +175,7 @@ class SimulatedNvml:
 
     @_on_device
     def nvmlDeviceGetRemappedRows(self, gpu: SimulatedGpu) -> tuple[int, ...]:
-        _needs(gpu.model.remaps_rows and not gpu.spec.mig)
+        _needs(gpu.model.remaps_rows and not gpu.in_mig_mode)
         return 0, 0, int(gpu.spec.remap == "pending"), int(gpu.spec.remap == "failed")
 
     @_on_device
@@ -227,11 +253,11 @@ class SimulatedNvml:
             self._enter()
             _needs(not events.spoiled, api.NVML_ERROR_UNKNOWN)
             for gpu in self._machine.gpus:
-                if gpu.history.unfired and gpu.history.uuid in events.uuids:
-                    xid = self._machine.fire(gpu)
-                    return api.c_nvmlEventData_t(
-                        _handle(gpu), api.nvmlEventTypeXidCriticalError, xid
-                    )
+                sources = [(gpu.history, _WHOLE_GPU), *((i.history, i.id) for i in gpu.instances)]
+                for history, instance_id in sources if gpu.history.uuid in events.uuids else ():
+                    if history.unfired:
+                        kind, xid = api.nvmlEventTypeXidCriticalError, self._machine.fire(history)
+                        return api.c_nvmlEventData_t(_handle(gpu), kind, xid, instance_id)
             _needs((left_s := deadline - time.monotonic()) > 0, api.NVML_ERROR_TIMEOUT)
             time.sleep(min(_TICK_S, left_s))
 

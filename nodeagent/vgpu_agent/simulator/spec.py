@@ -28,6 +28,15 @@ class ProcessSpec(_Entry, frozen=True):
     compute: Count = 0
 
 
+class InstanceSpec(_Entry, frozen=True):
+    """One MIG instance of a simulated GPU."""
+
+    profile: str
+    xids: tuple[Count, ...] = ()
+    errors: dict[str, str | int] = {}
+    processes: tuple[ProcessSpec, ...] = ()
+
+
 class GpuSpec(_Entry, frozen=True):
     """One simulated GPU, with the faults that it is to show."""
 
@@ -37,18 +46,34 @@ class GpuSpec(_Entry, frozen=True):
     reset: bool | None = None
     supported_events: Count | None = None
     errors: dict[str, str | int] = {}
-    mig: bool = False
+    mig: bool | tuple[str | InstanceSpec, ...] = False
     remap: Literal["pending", "failed"] | None = None
     processes: tuple[ProcessSpec, ...] | None = None
 
     def __post_init__(self) -> None:
         if not models.named(self.model).has_ecc and self.remap:
             raise InvalidError(f"{self.model} has no ECC memory, so it takes no remap")
-        for code in self.register_events, *self.errors.values():
-            code_of(code)
-        for function in self.errors:
-            if not function.startswith("nvml") or not hasattr(nvml.api, function):
-                raise InvalidError(f"{function} is not a function of pynvml")
+        code_of(self.register_events)
+        for errors in self.errors, *(each.errors for each in self.instances):
+            for function, code in errors.items():
+                code_of(code)
+                if not function.startswith("nvml") or not hasattr(nvml.api, function):
+                    raise InvalidError(f"{function} is not a function of pynvml")
+        self._check_layout()
+
+    @property
+    def instances(self) -> list[InstanceSpec]:
+        listed = () if isinstance(self.mig, bool) else self.mig
+        return [InstanceSpec(each) if isinstance(each, str) else each for each in listed]
+
+    def _check_layout(self) -> None:
+        known, names = models.named(self.model).profiles, [each.profile for each in self.instances]
+        if unknown := [name for name in names if name not in known]:
+            has = f"only {', '.join(known)}" if known else "no MIG"
+            raise InvalidError(f"{self.model} cannot have {unknown[0]!r}, as it has {has}")
+        compute, memory = (sum(known[name][part] for name in names) for part in (0, 1))
+        if compute > models.MOST_INSTANCES or memory > models.MEMORY_PARTS:
+            raise InvalidError(f"{', '.join(names)} do not fit on one {self.model}; leave one out")
 
 
 class Spec(_Entry, frozen=True):

@@ -2,6 +2,7 @@
 
 The GPU Operator's toolkit writes a spec with one device, for all GPUs. The spec of single GPUs
 comes from its device plugin, which we replace, so we split the first into one of our own.
+A spec knows only the MIG instances that existed when it was written, so ours has those too.
 """
 
 import logging
@@ -17,6 +18,7 @@ import yaml
 from vgpu_agent import state
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.host import CDI_FOLDER, CONTROL_DEVICES, Host
+from vgpu_agent.slices import capabilities
 from vgpu_api import names
 from vgpu_api.k8s.objects import Model
 
@@ -27,6 +29,7 @@ _OUR_FILE = f"{CDI_FOLDER}/vgpu.io-gpu.json"
 # Not k8s.device-plugin.nvidia.com/gpu. That spec is gone after a reboot, and the kubelet would
 # go on asking for its names.
 _TOOLKIT_KIND, _ALL_GPUS_KIND = "nvidia.com/gpu", "management.nvidia.com/gpu"
+_GPU_MAJOR = 195
 
 
 class _Edits(Model, frozen=True):
@@ -53,7 +56,7 @@ class _Spec(Model, frozen=True):
 
 
 class CdiSpecs:
-    """Reads the host's CDI specs, and writes our own where the GPU Operator needs it."""
+    """Reads the host's CDI specs, and writes our own where the GPU Operator or MIG needs it."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
@@ -65,7 +68,9 @@ class CdiSpecs:
         specs = [spec for spec in self._current() if not self._is_of_an_old_driver(spec)]
         if all_gpus := next((spec for spec in specs if spec.kind == _ALL_GPUS_KIND), None):
             specs = [spec for spec in specs if spec.kind != names.GPU]
-            specs += self._save(_split(all_gpus, cards))
+            specs += self._save(_split(all_gpus, cards, self._host))
+        elif toolkit := next((spec for spec in specs if spec.kind == _TOOLKIT_KIND), None):
+            specs += self._save(_of_instances(toolkit, cards, self._host))
         known = {f"{spec.kind}={device.name}" for spec in specs for device in spec.devices}
         return {
             card.uuid: found[0]
@@ -117,6 +122,8 @@ def our_name_for(card: Card) -> str:
 
 
 def _possible_names(card: Card) -> list[str]:
+    if card.instance:  # Its position may be another instance's by now.
+        return [our_name_for(card), f"{_TOOLKIT_KIND}={card.uuid}"]
     return [
         f"{_TOOLKIT_KIND}={card.uuid}",
         f"{_TOOLKIT_KIND}={card.index}",
@@ -124,7 +131,7 @@ def _possible_names(card: Card) -> list[str]:
     ]
 
 
-def _split(all_gpus: _Spec, cards: Sequence[Card]) -> _Spec:
+def _split(all_gpus: _Spec, cards: Sequence[Card], host: Host) -> _Spec:
     """Each GPU gets its own device node and the control nodes, but not those that manage MIG."""
     edits = all_gpus.devices[0].container_edits if all_gpus.devices else _Edits()
     devices = []
@@ -132,9 +139,28 @@ def _split(all_gpus: _Spec, cards: Sequence[Card]) -> _Spec:
         own = f"/dev/nvidia{card.minor}"
         wanted = (own, *(f"/dev/{name}" for name in CONTROL_DEVICES))
         nodes = tuple(node for node in edits.device_nodes if node.get("path") in wanted)
-        if any(node["path"] == own for node in nodes):
-            devices.append(_Device(card.uuid, _Edits(nodes, edits.additional_gids)))
+        access = _access_to(card, host)
+        if any(node["path"] == own for node in nodes) and (access or not card.instance):
+            devices.append(_Device(card.uuid, _Edits(nodes + access, edits.additional_gids)))
     return msgspec.structs.replace(all_gpus, kind=names.GPU, devices=tuple(devices))
+
+
+def _of_instances(toolkit: _Spec, cards: Sequence[Card], host: Host) -> _Spec:
+    """The toolkit's spec has the driver and the control nodes among its shared edits."""
+    devices = []
+    for card in cards:
+        if card.minor is not None and (access := _access_to(card, host)):
+            own = _device_node(f"nvidia{card.minor}", _GPU_MAJOR, card.minor)
+            devices.append(_Device(card.uuid, _Edits((own, *access))))
+    return msgspec.structs.replace(toolkit, kind=names.GPU, devices=tuple(devices))
+
+
+def _access_to(card: Card, host: Host) -> tuple[dict[str, Any], ...]:
+    return tuple(_device_node(each.name, *each) for each in capabilities.of(card, host))
+
+
+def _device_node(name: str, major: int, minor: int) -> dict[str, Any]:
+    return {"path": f"/dev/{name}", "type": "c", "major": major, "minor": minor}
 
 
 def _read(path: Path) -> _Spec | None:

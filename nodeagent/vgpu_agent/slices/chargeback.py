@@ -1,7 +1,7 @@
 """Counts GPU-seconds: four quarter slices for an hour are one GPU-hour."""
 
 import collections
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from vgpu_agent.slices.checkpoint import Checkpoint, Grant
 from vgpu_api import slices
@@ -28,6 +28,7 @@ class Chargeback:
         self._rates: dict[tuple[str, str], tuple[str, float]] = {}
         self._prices: dict[str, tuple[str, float]] = {}
         """By GPU, its model and its cost. They outlast a GPU that is gone."""
+        self._mig_shares: dict[str, float] = {}
         self._counted_at = 0.0
 
     def accrue(self, now: float) -> None:
@@ -43,17 +44,19 @@ class Chargeback:
         pods: Sequence[Pod],
         checkpoint: Checkpoint,
         sizes_mib: Mapping[str, int],
-        gpus: Iterable[GpuStatus],
+        gpus: Sequence[GpuStatus],
         now: float,
     ) -> None:
         self.accrue(now)
         self._prices |= {gpu.uuid: (gpu.model, gpu.cost) for gpu in gpus}
+        self._mig_shares |= {gpu.uuid: gpu.mig.share for gpu in gpus if gpu.mig}
         self._rates, self._queue_rates = {}, []
         users = checkpoint.users(pods)
         for namespace, queue, grants in _holders(pods, checkpoint):
             for grant in grants:
                 share = sum(
                     slices.share_of_gpu(held.memory_mib, sizes_mib.get(held.gpu), held.cores)
+                    * self._mig_shares.get(held.gpu, 1)
                     for held in grant.slices
                 )
                 # The containers of a claim pay equal parts. Without any, its namespace still pays.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from vgpu_agent.slices.checkpoint import Grant, Holdings, claim_keys
-from vgpu_api import asks, claims, names, slices
+from vgpu_api import asks, claims, mig, names, slices
 from vgpu_api.asks import Ask
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
@@ -47,6 +47,8 @@ def check_room(wanted: Holdings, held: Holdings, ceilings_mib: Mapping[str, int]
             raise InvalidError(f"GPU {uuid} is not on this node; recreate the pod")
         before = taken.get(uuid, IDLE)
         after = before.plus(load)
+        if after.slots > 1 and mig.is_instance(uuid):
+            raise InvalidError(f"instance {uuid} is for one container only; recreate the pod")
         if after.memory_mib > ceiling_mib or after.cores > 100:
             raise InvalidError(
                 f"its {load.memory_mib} MiB and {load.cores}% of compute would overcommit GPU "

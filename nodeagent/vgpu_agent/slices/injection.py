@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 from vgpu_agent.gpus.cards import Card
 from vgpu_agent.host import CONTROL_DEVICES, GKE_DRIVER, GKE_DRIVER_IN_CONTAINER, Host
 from vgpu_agent.node.runtime import RuntimeSettings
-from vgpu_agent.slices import cdi
+from vgpu_agent.slices import capabilities, cdi
 from vgpu_agent.slices.cdi import CdiSpecs
 from vgpu_agent.slices.checkpoint import Grant
 from vgpu_agent.slices.container_edits import ContainerEdits, DeviceNode, Mount
@@ -39,6 +39,7 @@ class Injector:
 
     def cdi_names(self, cards: Sequence[Card], runtime: str) -> dict[str, str]:
         """The CDI name of each GPU that has a usable one, by UUID."""
+        cards = [card for card in cards if not card.mig]
         names = self._specs.names_for(cards) if self._specs and self._uses_cdi(runtime) else {}
         self._last_names |= names
         return names
@@ -46,7 +47,7 @@ class Injector:
     def obstacle(self, cards: Sequence[Card], cdi_names: Container[str]) -> Condition | None:
         """Why a container would not get the driver."""
         host = self._host
-        if host is None or all(card.uuid in cdi_names for card in cards):
+        if host is None or all(card.mig or card.uuid in cdi_names for card in cards):
             return None
         settings, driver = RuntimeSettings(host), host.driver()
         if self._cdi is not CdiUse.NEVER and settings.needs_cdi:
@@ -133,7 +134,9 @@ def _no_runtime(reason: str, why: str, cure: str) -> Condition:
 def _device_nodes(host: Host, cards: Sequence[Card]) -> tuple[DeviceNode, ...]:
     """We name them, since access that only NVIDIA's hook granted is lost when systemd reloads."""
     root, nodes = host.driver().root, []
-    for name in *(f"nvidia{card.minor}" for card in cards), *CONTROL_DEVICES:
+    own = dict.fromkeys(f"nvidia{card.minor}" for card in cards)
+    access = (each.name for card in cards for each in capabilities.of(card, host))
+    for name in *own, *access, *CONTROL_DEVICES:
         places = (root / "dev" / name, PurePosixPath("/dev") / name)
         if found := next((place for place in places if host.path(place).exists()), None):
             nodes.append(DeviceNode(f"/dev/{name}", str(found)))

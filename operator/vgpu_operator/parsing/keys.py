@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterator
 
-from vgpu_api import names
+from vgpu_api import mig, names
 from vgpu_api.errors import InvalidError, UnsupportedError
 from vgpu_api.k8s.objects import Metadata
 from vgpu_api.k8s.pods import Pod
@@ -18,6 +18,7 @@ _KNOWN = {
     "annotation": (
         *_LISTS,
         names.POOL,
+        names.MIG,
         names.PLACEMENT,
         names.TOPOLOGY,
         names.ISOLATION,
@@ -90,6 +91,19 @@ def choice(pod: Pod, key: str, *allowed: str) -> str:
     if value and value not in allowed:
         raise InvalidError(f"annotation {key} is {value[:40]!r}; write {' or '.join(allowed)}")
     return value
+
+
+def instances(pod: Pod) -> str:
+    """Returns the profile or the word that `vgpu.io/mig` holds, or else "" if unset."""
+    value = pod.metadata.annotations.get(names.MIG, "").strip().casefold()
+    if value in ("", mig.ANY, mig.NONE):
+        return value
+    if not (profile := mig.profile_in(value)):
+        raise InvalidError(
+            f"annotation {names.MIG} is {value[:40]!r}; write one profile such as 1g.10gb, or "
+            f"{mig.ANY} or {mig.NONE}"
+        )
+    return profile
 
 
 def preload(pod: Pod) -> bool:

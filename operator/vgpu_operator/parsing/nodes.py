@@ -2,8 +2,9 @@
 
 import collections
 
+from vgpu_api import mig
 from vgpu_api.k8s import objects, requests
-from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, AgentStatus, Enforcement, VGPUNode
+from vgpu_api.vgpunodes import UNKNOWN_LIBRARY, AgentStatus, Enforcement, Instance, VGPUNode
 from vgpu_operator.core.model.nodes import Gpu, Inventory, Node
 
 _LONGEST_MESSAGE = 400  # It is repeated in the status of each waiting pod.
@@ -40,12 +41,14 @@ def inventory(source: VGPUNode) -> Inventory:
             pool=source.status.pool,
             healthy=gpu.healthy,
             cdi=gpu.cdi,
+            mig=(gpu.mig or Instance()) if mig.is_instance(gpu.uuid) else None,
             cordoned=bool(cordons) and gpu.is_among(cordons),
         )
         for gpu in source.status.gpus
     )
     return Inventory(
         gpus=gpus,
+        has_instances=any(gpu.mig for gpu in gpus),
         pool=source.status.pool,
         enforcement=_reliable_level(source.status),
         awaits_cap=_why_no_cap(source.status),

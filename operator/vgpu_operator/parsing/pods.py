@@ -38,6 +38,8 @@ def waiting(pod: pods.Pod, owners: Chain = ()) -> PendingPod:
     unsupported.check(pod)
     keys.is_movable(pod)
     spec, wanted = pod.spec, asks.of_pod(pod.spec)
+    if instances := keys.instances(pod):
+        wanted = tuple(msgspec.structs.replace(ask, mig=instances) for ask in wanted)
     shape = msgspec.structs.replace(
         _shape_without_gpus(pod, _foreign_resources(pod, has_slices=bool(wanted))),
         asks=wanted,

@@ -168,10 +168,11 @@ class StateMetrics:
         mib: collections.Counter[str] = collections.Counter()
         percent: collections.Counter[str] = collections.Counter()
         async for node_info in self._paced(each.settled for each in node_infos):
+            of_instances = {gpu.uuid: gpu.mig.cores for gpu in node_info.gpus if gpu.mig}
             for allocation in node_info.allocations.values():
-                for load in allocation.loads.values():
+                for uuid, load in allocation.loads.items():
                     mib[allocation.namespace] += load.memory_mib
-                    percent[allocation.namespace] += load.cores
+                    percent[allocation.namespace] += of_instances.get(uuid, load.cores)
         for namespace, _ in mib.most_common()[_MOST_NAMESPACES:]:
             mib["_other"] += mib.pop(namespace)
             percent["_other"] += percent.pop(namespace)

@@ -70,8 +70,9 @@ def summary(node_info: NodeInfo, status: VGPUNodeStatus) -> dict[str, Any]:
     model = ", ".join(dict.fromkeys(gpu.model for gpu in gpus))
     booked_mib = sum(load.memory_mib for load in loads)
     largest_mib = 0 if unready else max(gpu.free_mib(node_info.load(gpu)) for gpu in gpus)
-    faults = [f"GPU {gpu.index}: {gpu.reason}" for gpu in status.gpus if gpu.reason]
-    cordons = [str(gpu.index) for gpu in gpus if gpu.cordoned]
+    faults = [f"GPU {gpu.number}: {gpu.reason}" for gpu in status.gpus if gpu.reason]
+    cordoned = {gpu.uuid for gpu in gpus if gpu.cordoned}
+    cordons = [gpu.number for gpu in status.gpus if gpu.uuid in cordoned]
     if unknown := node_info.inventory and node_info.inventory.unknown_cordons:
         cordons.append(f"{unknown[0]} (no such GPU)")
         faults.append(f"spec.cordonedGPUs has {unknown[0]}, which names no GPU here")

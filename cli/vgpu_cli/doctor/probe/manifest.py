@@ -2,7 +2,7 @@
 
 import secrets
 
-from vgpu_api import names
+from vgpu_api import mig, names
 from vgpu_api.k8s.objects import Body
 from vgpu_cli.doctor import installed
 from vgpu_cli.doctor.installed import Workload
@@ -62,6 +62,7 @@ def pod(
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     }
     metadata = {"name": name, "namespace": agents.namespace, "labels": installed.labels("probe")}
+    metadata["annotations"] = {names.MIG: mig.NONE}  # It tries the cap of a shared GPU.
     body = {"metadata": metadata, "spec": spec}
     # The webhook is never called for our own namespace, so we do what it does for a tenant's pod.
     runtime_class = next(iter(operator.flag("--runtime-class")), "")

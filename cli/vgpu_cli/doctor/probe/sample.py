@@ -31,6 +31,8 @@ def choose(vgpunodes: Iterable[VGPUNode], machines: Iterable[Node]) -> list[str]
 
 
 def _room_mib(vgpunode: VGPUNode) -> int:
+    if all(gpu.mig for gpu in vgpunode.status.gpus):
+        return 0  # The probe's pod takes no instance.
     return quantity.parse(vgpunode.status.usage.get("largest", 0)) // quantity.MIB
 
 

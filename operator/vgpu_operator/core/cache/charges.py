@@ -8,7 +8,8 @@ from vgpu_api import slices
 from vgpu_api.asks import Ask
 from vgpu_api.slices import Load
 from vgpu_operator.core.cache.node_table import NodeTable
-from vgpu_operator.core.model.columns import Numbers
+from vgpu_operator.core.model import gpu_fit
+from vgpu_operator.core.model.columns import Mask, Numbers
 from vgpu_operator.core.model.nodes import Gpu
 from vgpu_operator.core.model.pods import PendingPod, Shape
 
@@ -36,6 +37,8 @@ def least(nodes: NodeTable, shape: Shape, pool: str | None = None) -> int:
     """The smallest charge that any placement could have, or any on the nodes of one pool."""
     if not shape.asks:
         return 0
+    if nodes.any_instances and (charge := _least_with_instances(nodes, shape, pool)):
+        return charge
     prices = _prices(nodes, shape, pool)
     cheapest = [min(_of_ask(ask, price) for price in _holding(ask, prices)) for ask in shape.asks]
     if len(cheapest) == 1:
@@ -47,6 +50,27 @@ def least(nodes: NodeTable, shape: Shape, pool: str | None = None) -> int:
     )
     compute = sum(ask.gpus * ask.cores for ask in lasting) * min(cost for _, cost in prices) / 100
     return max(*cheapest, math.floor(memory), math.floor(compute))
+
+
+def _least_with_instances(nodes: NodeTable, shape: Shape, pool: str | None) -> int:
+    """Zero where no container could get a MIG instance."""
+
+    def compute() -> int:
+        kinds = nodes.kinds().values_at(_allowed(nodes, shape, pool).ravel())
+        cheapest, unshared, has_instance = {}, set(), False
+        for ask in shape.asks:
+            gpus = [g for g in kinds if g and gpu_fit.memory_on(g, ask) <= g.size_mib]
+            prices = (
+                ask.gpus * g.cost if g.mig else _of_ask(ask, (g.size_mib, g.cost)) for g in gpus
+            )
+            cheapest[ask.container] = min(prices, default=0)
+            has_instance |= any(gpu.mig for gpu in gpus)
+            if all(gpu.mig for gpu in gpus):
+                unshared.add(ask.container)
+        together = sum(cheapest[name] for name in unshared.intersection(shape.phases[0]))
+        return max(together, *cheapest.values()) if has_instance else 0
+
+    return nodes.memo(("instance charge", shape.asks, shape.phases, shape.gpu_rules, pool), compute)
 
 
 def least_of_total(nodes: NodeTable, memory_mib: int, percent: int) -> int:
@@ -63,11 +87,17 @@ def costs(nodes: NodeTable) -> Numbers:
 def _prices(nodes: NodeTable, shape: Shape, pool: str | None = None) -> set[Price]:
     def compute() -> set[Price]:
         column = nodes.gpu_column("prices", lambda gpu: (gpu.size_mib, gpu.cost))
-        allowed = nodes.allowed_by(shape.gpu_rules) & (pool is None or nodes.in_pool(pool))
+        allowed = _allowed(nodes, shape, pool)
+        if nodes.any_instances and (ordinary := allowed & ~nodes.instances()).any():
+            allowed = ordinary
         found = column.values_at(allowed.ravel())
         return {price for price in found if price and price[0]} or {(1, 1)}
 
     return nodes.memo(("prices", shape.gpu_rules, pool), compute)
+
+
+def _allowed(nodes: NodeTable, shape: Shape, pool: str | None) -> Mask:
+    return nodes.allowed_by(shape.gpu_rules) & (pool is None or nodes.in_pool(pool))
 
 
 def _holding(ask: Ask, prices: set[Price]) -> Iterable[Price]:

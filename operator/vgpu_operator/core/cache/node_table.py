@@ -1,6 +1,7 @@
 """The nodes as arrays: an index over the ledger, never the truth."""
 
 import copy
+import functools
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
@@ -19,6 +20,7 @@ T = TypeVar("T")
 V = TypeVar("V", bound=Hashable)
 
 _MOST_MEMOS = 4096
+_MOST_ARRAYS = 64
 _UNUSABLE = -(2**40)  # No amount of freed memory makes up for it.
 
 
@@ -36,6 +38,8 @@ class NodeTable:
         self.idle_gpus = np.zeros(self.size, np.float32)
         self.hot: Mask = np.zeros((self.width, self.size), np.bool_)
         self.any_hot = False
+        self.any_instances = False
+        """Whether any node has had a MIG instance. Until then, nothing looks for them."""
         self._gpus = np.zeros((5, self.width, self.size), np.float32)  # Exact up to 2**24.
         self.total_mib, self.free_mib, self.unbooked_mib, self.free_cores, self.tenants = self._gpus
         self._free: dict[str, Numbers] = {}
@@ -72,6 +76,8 @@ class NodeTable:
 
     def _write(self, row: int, node_info: NodeInfo) -> None:
         self.ready[row] = ready = not node_info.unready
+        if node_info.inventory and node_info.inventory.has_instances:
+            self.any_instances = True
         cells = [(1, 0, _UNUSABLE, 0, 0)] * self.width
         idle = 0.0
         for position, gpu in enumerate(node_info.gpus if ready else ()):
@@ -174,6 +180,33 @@ class NodeTable:
             for node_info in self.node_infos
         )
         return self.memo(("gpus", name), lambda: Column(facts))
+
+    def instances(self) -> Mask:
+        def compute() -> Mask:
+            mask = self.kinds().where(lambda gpu: bool(gpu and gpu.mig))
+            return mask.reshape(self.width, self.size)
+
+        return self.memo("instances", compute)
+
+    def kinds(self) -> Column[Gpu | None]:
+        return self.gpu_column("kind", Gpu.kind)
+
+    def by_kind(self, number: Callable[..., float], *arguments: Hashable) -> Floats:
+        """A GPU array of `number(gpu, *arguments)`, or of `UNSUITED` where there is no GPU."""
+
+        def start() -> Callable[..., Floats]:
+            kinds, shape = self.kinds(), (self.width, self.size)
+
+            @functools.lru_cache(_MOST_ARRAYS)
+            def compute(number: Callable[..., float], *arguments: Hashable) -> Floats:
+                numbers = kinds.map(
+                    lambda gpu: number(gpu, *arguments) if gpu else gpu_fit.UNSUITED
+                )
+                return numbers.astype(np.float32).reshape(shape)
+
+            return compute
+
+        return self.memo("by kind", start)(number, *arguments)
 
     def allowed_by(self, rules: GpuRules) -> Mask:
         """`GpuRules.allows` for every GPU at once."""

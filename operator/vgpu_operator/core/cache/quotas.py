@@ -19,13 +19,21 @@ NOTHING: Spend = (0,) * len(Measure)
 
 
 def spend_of(loads: Mapping[str, Load], gpus: Iterable[Gpu]) -> Spend:
-    sizes = {gpu.uuid: gpu.size_mib for gpu in gpus if gpu.size_mib}
+    known = {gpu.uuid: gpu for gpu in gpus if gpu.size_mib}
+    shares = [_percentages(load, known.get(uuid)) for uuid, load in loads.items()]
     return (
         sum(load.slots for load in loads.values()),
         sum(load.memory_mib for load in loads.values()),
-        sum(-(-100 * load.memory_mib // sizes[u]) for u, load in loads.items() if u in sizes),
-        sum(load.cores for load in loads.values()),
+        sum(memory for memory, _ in shares),
+        sum(cores for _, cores in shares),
     )
+
+
+def _percentages(load: Load, gpu: Gpu | None) -> tuple[int, int]:
+    """Of memory and of compute. Those of a MIG instance are of its whole GPU."""
+    if gpu and gpu.mig:
+        return gpu.mig.memory_percent, gpu.mig.cores
+    return -(-100 * load.memory_mib // gpu.size_mib) if gpu else 0, load.cores
 
 
 def fits(spend: Spend, left: Mapping[Cap, int]) -> bool:

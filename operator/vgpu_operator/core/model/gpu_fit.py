@@ -2,9 +2,14 @@
 
 from typing import Any, NamedTuple
 
-from vgpu_api.asks import Ask
-from vgpu_api.slices import Load
+from vgpu_api import mig
+from vgpu_api.asks import MAX_MEMORY_MIB, Ask
+from vgpu_api.slices import Load, Slice
+from vgpu_api.vgpunodes import Instance
 from vgpu_operator.core.model.nodes import Gpu
+
+UNSUITED = 2 * MAX_MEMORY_MIB
+"""What an ask comes to on a GPU that it must not have, so that it never fits there."""
 
 
 class Room(NamedTuple):
@@ -29,7 +34,31 @@ def room_on(gpu: Gpu, load: Load) -> Room:
 
 
 def admits(gpu: Gpu, load: Load, ask: Ask) -> bool:
-    return bool(room_on(gpu, load).admits(ask, ask.memory_on(gpu.size_mib)))
+    return bool(room_on(gpu, load).admits(ask, memory_on(gpu, ask)))
+
+
+def memory_on(gpu: Gpu, ask: Ask) -> int:
+    """What the ask takes of a GPU. Of a MIG instance, that is all."""
+    if gpu.mig is None:
+        return UNSUITED if ask.mig and ask.needs_instance else ask.memory_on(gpu.size_mib)
+    is_large_enough = gpu.size_mib >= max(1, ask.memory_mib) and not gpu.has_squatter
+    return gpu.size_mib if is_large_enough and _suits(gpu.mig, ask) else UNSUITED
+
+
+def slice_of(gpu: Gpu, ask: Ask) -> Slice:
+    return Slice(gpu.uuid, memory_on(gpu, ask), 100 if gpu.mig else ask.cores)
+
+
+def _suits(instance: Instance, ask: Ask) -> bool:
+    """Percentages are of the instance's GPU. Few programs can use two instances."""
+    covers = instance.memory_percent >= ask.memory_percent and instance.cores >= ask.cores
+    if ask.mig not in ("", mig.ANY):
+        return ask.mig == instance.profile and (ask.whole or covers)
+    if ask.gpus > 1 and not ask.mig:
+        return False
+    if ask.whole:
+        return instance.counts_as_gpu or (bool(ask.mig) and instance.cores == 100)
+    return covers
 
 
 def bears(gpu: Gpu, others: Load, own: Load, *, alone: bool) -> bool:

@@ -93,7 +93,14 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """What comes with so many of its GPUs, out of what other schedulers' pods leave."""
         total = self.node.allocatable.get(resource, 0) if self.node else 0
         theirs = _sum_of(resource, (a for a in self.allocations.values() if a.owner in _NOT_OURS))
-        return max(0, total - theirs) * gpus // (len(self.gpus) or 1)
+        return max(0, total - theirs) * gpus // (self.gpu_count or 1)
+
+    @property
+    def gpu_count(self) -> int:
+        """A GPU in MIG mode is one, unless each of its instances counts as a GPU."""
+        if not (self.inventory and self.inventory.has_instances):
+            return len(self.gpus)
+        return len({gpu.uuid if gpu.is_whole else gpu.index for gpu in self.gpus})
 
     def _unspent_shares(self, resource: str) -> int:
         """The pods on reserved GPUs draw on the share of those, so nothing is counted twice."""

@@ -6,7 +6,7 @@ import msgspec
 
 from vgpu_api.k8s.objects import Taint
 from vgpu_api.slices import Load
-from vgpu_api.vgpunodes import DEFAULT_SLOTS, Enforcement, Topology
+from vgpu_api.vgpunodes import DEFAULT_SLOTS, Enforcement, Instance, Topology
 
 _DISPLAY_MIB = 1024  # What a display server or a monitoring tool may hold.
 
@@ -24,7 +24,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
 
 class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """One GPU, as its node's VGPUNode describes it."""
+    """One GPU or MIG instance, as its node's VGPUNode describes it."""
 
     uuid: str
     index: int = 0
@@ -39,6 +39,12 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     cordoned: bool = False
     cdi: bool = False  # Whether the agent hands it over as a CDI device.
     topology: Topology = Topology()
+    mig: Instance | None = None
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is a GPU, or an instance that counts as one."""
+        return self.mig is None or self.mig.counts_as_gpu
 
     @property
     def size_mib(self) -> int:
@@ -54,6 +60,17 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """Whether so much is held outside any slice that nobody can have the GPU to themselves."""
         return self.foreign_mib > _DISPLAY_MIB
 
+    def kind(self) -> "Gpu":
+        """Only its size, its cost and its profile, which many have in common."""
+        instance = self.mig and msgspec.structs.replace(self.mig, parent="", position=0)
+        return Gpu(
+            uuid="",
+            memory_mib=self.size_mib,
+            foreign_mib=self.foreign_mib if self.has_squatter else 0,
+            cost=self.cost,
+            mig=instance,
+        )
+
     def free_mib(self, load: Load) -> int:
         """The largest slice that it can still take. Fully booked compute leaves no room at all."""
         if not self.healthy or self.cordoned or load.slots >= self.slots or load.cores >= 100:
@@ -65,6 +82,7 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """What a node's VGPUNode says."""
 
     gpus: tuple[Gpu, ...] = ()
+    has_instances: bool = False
     pool: str = ""
     enforcement: str = Enforcement.WATCHDOG
     awaits_cap: str = ""  # Why it has only the watchdog, where it should cap memory.

@@ -89,7 +89,7 @@ class ReservedNode:
         for other, uuids in self._neighbours:
             theirs = _requests(p for p in strangers if self._borrowers.owns(p.queue, other))
             needed.update({r: max(theirs[r], share(r, len(uuids))) for r in SHARED_RESOURCES})
-        all_gpus = len(self._node.gpus)
+        all_gpus = self._node.gpu_count
         return {r for r in SHARED_RESOURCES if needed[r] + share(r, count) > share(r, all_gpus)}
 
     def _outsiders(self, pods: Iterable[Allocation]) -> Iterator[Allocation]:

@@ -183,7 +183,9 @@ class Reserving:
         selector, pool = self._reservation.node_selector, self._reservation.pool
         if not node.node or node.node.cordoned or not selectors.matches(selector, node.node.labels):
             return []
-        return [gpu for gpu in node.gpus if gpu.in_service and pool in ("", gpu.pool)]
+        return [
+            gpu for gpu in node.gpus if gpu.in_service and gpu.is_whole and pool in ("", gpu.pool)
+        ]
 
     def _gpus_among(self, node: str, uuids: Collection[str]) -> list[Gpu]:
         return [gpu for gpu in self._nodes[node].gpus if gpu.uuid in uuids]

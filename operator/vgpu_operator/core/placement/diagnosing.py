@@ -15,7 +15,7 @@ from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import Shape
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Reason
 from vgpu_operator.core.model.requests import Request
-from vgpu_operator.core.placement import domains
+from vgpu_operator.core.placement import domains, instances
 from vgpu_operator.core.placement.domains import Domains
 from vgpu_operator.core.placement.filters import (
     enforcement,
@@ -68,7 +68,10 @@ def lack_of_room(
     diagnosis = _misfit(cache, placer, Code.NO_CAPACITY, "Does not fit now", headroom)
     if resource_quota.OVER_QUOTA in diagnosis.causes:  # Some node has room, so none need be added.
         return diagnosis._replace(code=Code.OVER_QUOTA)
-    if gpus.NO_ROOM in diagnosis.causes and _fits_in_total(placer.ledger, request, headroom):
+    if gpus.NO_ROOM in diagnosis.causes and (
+        _fits_in_total(placer.ledger, request, headroom)
+        or instances.could_be_vacated(cache, request.pods[0].shape)
+    ):
         return diagnosis._replace(code=Code.FRAGMENTED)
     return diagnosis
 
@@ -135,10 +138,16 @@ def _fits_in_total(ledger: Ledger, request: Request, headroom: Headroom | None) 
         (nodes.free_mib > 0)
         & nodes.allowed_by(shape.gpu_rules)
         & queue_limit.open_nodes(nodes, headroom)
-        & enforcement.passing(nodes, shape)
+        & enforcement.usable(nodes, shape)
         & node_rules.selected(nodes, shape.node_rules)
         & node_rules.tolerated(nodes, shape.node_rules)
     )
+    if nodes.any_instances and shape.asks:
+        usable &= gpus.suiting(nodes, shape, shape.largest_ask)
+        # Instances are never one piece, so those that are free serve one container each.
+        free = np.count_nonzero(usable & nodes.instances())
+        if free < sum(ask.gpus for pod in pods for ask in pod.shape.asks):
+            usable &= ~nodes.instances()
     for verdict in gang_domain.check(ledger, Placer(ledger, request).query(pods[0])):
         usable &= verdict.passing
     smallest = int(nodes.total_mib[usable].min(initial=2**24))
@@ -173,6 +182,8 @@ def _describe(nodes: NodeTable, shape: Shape, reason: Reason, rows: Mask, state:
     detail = ""
     if reason == gpus.NO_ROOM:
         detail = _gpu_shortage(nodes, shape, rows, state)
+    elif reason in (gpus.NO_INSTANCE, gpus.ONLY_INSTANCES):
+        detail = instances.describe(nodes, shape, rows)
     elif reason == node_rules.TAINTED:
         detail = _taints(nodes, shape, rows)
     elif reason == enforcement.NO_CAP_YET:
@@ -187,12 +198,16 @@ def _describe(nodes: NodeTable, shape: Shape, reason: Reason, rows: Mask, state:
 
 
 def _gpu_shortage(nodes: NodeTable, shape: Shape, rows: Mask, state: str) -> str:
-    fitting = {ask: gpus.admitting(nodes, shape, ask).sum(axis=0)[rows] for ask in shape.asks}
+    usable = enforcement.usable(nodes, shape) & rows
+    fitting = {a: (gpus.admitting(nodes, shape, a) & usable).sum(axis=0)[rows] for a in shape.asks}
     ask = max(shape.asks, key=lambda ask: np.count_nonzero(fitting[ask] < ask.gpus))
     wants = f"wants {ask}" if len(shape.asks) == 1 else f"container {ask.container} wants {ask}"
     if most := int(fitting[ask].max()):
         return f"{wants}; the best node has {text.count(most, 'such GPU')} {state}"
-    return f"{wants}; {_best_gpu(nodes, ask, nodes.allowed_by(shape.gpu_rules) & rows, state)}"
+    among = gpus.suiting(nodes, shape, ask) & usable
+    if nodes.any_instances and not (among := among & ~nodes.instances()).any():
+        return f"{wants}; every MIG instance that suits it is taken, unhealthy or cordoned"
+    return f"{wants}; {_best_gpu(nodes, ask, among, state)}"
 
 
 def _best_gpu(nodes: NodeTable, ask: Ask, among: Mask, state: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from vgpu_api import slices
 from vgpu_api.asks import Ask
-from vgpu_api.slices import Load, Slice, Slices
+from vgpu_api.slices import Load, Slices
 from vgpu_operator.core.cache import charges, quotas
 from vgpu_operator.core.model import gpu_fit, gpu_links
 from vgpu_operator.core.model.headroom import Headroom
@@ -14,6 +14,8 @@ from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.nodes import Gpu
 from vgpu_operator.core.model.pods import ANY_GPU, TYPICAL_GPU_MIB, Shape
 from vgpu_operator.core.model.policies import Cap
+from vgpu_operator.core.placement import instances
+from vgpu_operator.core.placement.filters import enforcement
 
 # Fitting several containers is bin packing. After this many dead ends, over all nodes, each
 # further node gets only the first, greedy try.
@@ -51,7 +53,8 @@ class Assigner:
         self._shunned = shunned
         self._favourite = None if favourite is None else node_info.gpus[favourite]
         rules = self._shape.gpu_rules
-        gpus = [gpu for gpu in node_info.gpus if rules is ANY_GPU or rules.allows(gpu)]
+        usable = enforcement.usable_on(node_info, self._shape)
+        gpus = [gpu for gpu in usable if rules is ANY_GPU or rules.allows(gpu)]
         if self._work > _MOST_WORK or (
             self._hopeless and _state_of(node_info, gpus) in self._hopeless
         ):
@@ -90,8 +93,7 @@ class Assigner:
         for picked in self._sets(node_info, self._ranked(node_info, gpus, ask, chosen, ours), ask):
             if sum(gpu.uuid in ours for gpu in picked) >= needed:
                 held = tuple(
-                    Slice(gpu.uuid, ask.memory_on(gpu.size_mib), ask.cores)
-                    for gpu in sorted(picked, key=lambda gpu: gpu.index)
+                    gpu_fit.slice_of(gpu, ask) for gpu in sorted(picked, key=lambda gpu: gpu.index)
                 )
                 more = {**chosen, ask.container: held}
                 if self._is_affordable(node_info, more):
@@ -135,7 +137,7 @@ class Assigner:
         reuses = ask.container not in self._lasting
         sign = -1 if self._shape.spreads_gpus else 1
         favourite = self._favourite if ask is self._shape.largest_ask else None
-        groups: dict[tuple[bool, bool, bool, float, object], list[Gpu]] = {}
+        groups: dict[tuple[bool, bool, bool, float, float, object], list[Gpu]] = {}
         for gpu in gpus:
             load = node_info.load(gpu)
             if gpu.uuid in beside:
@@ -144,9 +146,10 @@ class Assigner:
                 cost = sign * _left_over(gpu, load, ask) if gpu is not favourite else -math.inf
                 kind = gpu.uuid if gpu.uuid in ours else _kind_of(gpu, load)
                 is_new, is_shunned = reuses and gpu.uuid not in ours, gpu.uuid in self._shunned
-                key = is_new, node_info.is_hot(gpu), is_shunned, cost, kind
+                rank = instances.rank(gpu, ask) if gpu.mig else instances.ORDINARY
+                key = is_new, node_info.is_hot(gpu), is_shunned, rank, cost, kind
                 groups.setdefault(key, []).append(gpu)
-        return [groups[key] for key in sorted(groups, key=lambda key: key[:4])]
+        return [groups[key] for key in sorted(groups, key=lambda key: key[:5])]
 
 
 def _distinct_sets(groups: Sequence[list[Gpu]], count: int) -> Iterator[list[Gpu]]:
@@ -164,8 +167,9 @@ def _left_over(gpu: Gpu, load: Load, ask: Ask) -> float:
     return memory + (100 - load.cores - ask.cores) / 100
 
 
-def _kind_of(gpu: Gpu, load: Load) -> tuple[int, ...]:
-    return gpu.memory_mib, gpu.size_mib, gpu.free_mib(load), gpu.slots, gpu.cost, *load
+def _kind_of(gpu: Gpu, load: Load) -> tuple[object, ...]:
+    instance = gpu.mig and gpu.kind()
+    return gpu.memory_mib, gpu.size_mib, gpu.free_mib(load), gpu.slots, gpu.cost, instance, *load
 
 
 def _state_of(node_info: NodeInfo, gpus: list[Gpu]) -> object:

@@ -1,6 +1,6 @@
 """Orders the nodes that fit: cool GPUs, its wishes, a cap, GPUs of its own, NVLink, packing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from vgpu_operator.core.cache.node_table import NodeTable
 from vgpu_operator.core.model import gpu_links
 from vgpu_operator.core.model.columns import Mask, Numbers, Scores
 from vgpu_operator.core.model.pods import Shape
+from vgpu_operator.core.placement import instances
 from vgpu_operator.core.placement.filters import affinity, enforcement, gpus, node_rules, spread
 from vgpu_operator.core.placement.packing.policy import Policy, SpreadPolicy
 
@@ -21,6 +22,7 @@ _COST_OF_PREFERENCES = 1e7
 _COST_OF_NO_CAP = 100
 _COST_OF_SHARING_WITH_GANG = 50
 _COST_OF_NO_NVLINK = 20
+_COST_OF_A_RANK, _MOST_RANKS = 2, 9
 PACKING_RANGE = 10
 
 _SPREAD = SpreadPolicy()
@@ -53,8 +55,12 @@ class Scoring:
             for weight, scores in prefer(ledger, shape):
                 if span := np.ptp(scores := scores[rows]):
                     costs -= (scores - scores.max()) * (weight * _COST_OF_PREFERENCES / span)
+        passed_over = None
         if shape.asks:
             costs += _cost_of_gpus(nodes, shape)[rows]
+            if nodes.any_instances:
+                more, passed_over = _among_instances(nodes, shape, rows)
+                costs += more
         states = nodes.state
         if shunned is not None:
             others = gpus.admitting(nodes, shape, shape.largest_ask) & ~shunned
@@ -67,7 +73,8 @@ class Scoring:
         # Packing adds up to 1, and then ties go to the node with the least idle GPU.
         packing = np.full(len(rows), 1.1)
         self._gpus = np.full(len(rows), -1)
-        packing[rated], self._gpus[rated] = _packing(nodes, policy, shape, rows[rated], shunned)
+        avoided = nodes.hot if nodes.any_hot else None, shunned, passed_over
+        packing[rated], self._gpus[rated] = _packing(nodes, policy, shape, rows[rated], avoided)
         costs += packing + nodes.idle_gpus[rows] * np.float64(1e-8)
 
     def __iter__(self) -> Iterator[Score]:
@@ -88,19 +95,32 @@ def _unlike(states: Numbers, most: int) -> Numbers:
 
 
 def _packing(
-    nodes: NodeTable, policy: Policy, shape: Shape, rows: Numbers, shunned: Mask | None
+    nodes: NodeTable, policy: Policy, shape: Shape, rows: Numbers, avoided: Iterable[Mask | None]
 ) -> tuple[Scores, Numbers | int]:
     """The policy's costs, from 0 to 1, and its choice of GPU."""
     usable = np.zeros((nodes.width, len(rows)), np.bool_)
     if shape.asks:
         usable = gpus.admitting(nodes, shape, shape.largest_ask, rows)
-        for avoided in nodes.hot if nodes.any_hot else None, shunned:
-            if avoided is not None:
-                others = usable & ~avoided[:, rows]
+        for mask in avoided:
+            if mask is not None:
+                others = usable & ~mask[:, rows]
                 usable = np.where(gpus.enough(others, shape.largest_ask.gpus), others, usable)
     costs, chosen = policy.rate(nodes, shape, rows, usable)
     costs = costs - costs.min()
     return (costs / (costs.max() or 1)).round(6), -1 if chosen is None else chosen
+
+
+def _among_instances(nodes: NodeTable, shape: Shape, rows: Numbers) -> tuple[Scores, Mask]:
+    """What each row costs by the best rank there, and the GPUs of a worse one."""
+    ranks = instances.ranks(nodes, shape)
+    best = ranks.min(axis=0)
+    places = np.unique(best[rows], return_inverse=True)[1].clip(max=_MOST_RANKS)
+    costs = places * np.float64(_COST_OF_A_RANK)
+    if shape.shares_gpus:  # The node's cap is nothing to an instance, so its rank alone counts.
+        has_cap = enforcement.capping(nodes, preload=shape.preload)
+        costs -= _COST_OF_NO_CAP * (~has_cap & (best < instances.ORDINARY))[rows]
+        costs += _COST_OF_NO_CAP * (has_cap & (best > instances.ORDINARY))[rows]
+    return costs, ranks > best
 
 
 def _cost_of_gpus(nodes: NodeTable, shape: Shape) -> Scores:

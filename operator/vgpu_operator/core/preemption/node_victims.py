@@ -9,6 +9,7 @@ from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.nodes import Gpu
 from vgpu_operator.core.model.pods import Shape
+from vgpu_operator.core.placement.filters import enforcement
 from vgpu_operator.core.preemption.units import Unit
 
 Stakes = dict[Unit, list[Allocation]]
@@ -49,7 +50,7 @@ def choose(node: NodeInfo, shape: Shape, stakes: Stakes) -> list[Unit] | None:
         for unit, allocations in stakes.items():
             for uuid in {uuid for allocation in allocations for uuid in allocation.loads}:
                 on_gpu.setdefault(uuid, []).append(unit)
-        gpus = (gpu for gpu in node.gpus if shape.gpu_rules.allows(gpu))
+        gpus = (gpu for gpu in enforcement.usable_on(node, shape) if shape.gpu_rules.allows(gpu))
         cleared = (_clear(node, gpu, ask, on_gpu.get(gpu.uuid, []), stakes) for gpu in gpus)
         options = sorted((units for units in cleared if units is not None), key=price_of)
         if len(options) < ask.gpus:

@@ -38,9 +38,6 @@ class Translator:
     annotated: Mapping[str, Limits]  # By container, a request that annotations make.
     annotations: Mapping[str, str]  # Those annotations.
 
-    def __post_init__(self) -> None:
-        self._dialect_of = {name: each for each in self.dialects for name in each.resources}
-
     def translate(self, container: pods.Container, draft: Body) -> Outcome:
         """Changes `draft` in place."""
         try:
@@ -83,10 +80,10 @@ class Translator:
     def _foreign_resources(self, container: pods.Container) -> Quantities:
         foreign = {}
         for name, amount in sorted(container.requests.items()):
-            if "/" in name and self.options.usual_name(name) in self._dialect_of:
+            if "/" in name and self._dialect_of(name):
                 foreign[name] = container.settled(name)
             elif quantity.parse(amount):
-                strangers.check(name, self._dialect_of)
+                strangers.check(name, (known for each in self.dialects for known in each.resources))
         return foreign
 
     def _is_the_authors(self, container: str, key: str) -> bool:
@@ -107,9 +104,13 @@ class Translator:
         is_copy = self.authorship.wrote_limit(container, names.GPU)
         return not is_copy or any(self._is_the_authors(container, key) for key in foreign)
 
+    def _dialect_of(self, resource: str) -> Dialect | None:
+        usual = self.options.usual_name(resource)
+        return next((each for each in self.dialects if each.has(usual)), None)
+
     def _speaker(self, keys: list[str]) -> Dialect | None:
         """Returns the one dialect that these keys belong to."""
-        found = {self._dialect_of[self.options.usual_name(key)]: key for key in keys}
+        found = {self._dialect_of(key): key for key in keys}
         if len(found) > 1:
             raise _mixed(*found.values())
         return next(iter(found), None)

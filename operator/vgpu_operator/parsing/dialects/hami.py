@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from vgpu_api import asks, names
+from vgpu_api import asks, mig, names
 from vgpu_api.k8s import pods
 from vgpu_api.k8s.objects import Body
 from vgpu_operator.parsing import container_env
@@ -43,8 +43,7 @@ def _limits_of(given: Given) -> Limits:
 
 
 def _translate_placement(pod: Annotations) -> None:
-    if (mode := pod.take(_MODE).strip()) and "hami-core" not in mode:
-        raise reading.unsupported(f"annotation {_MODE}", mode[:40].upper())
+    translate_mode(pod, _MODE)
     for theirs, ours in (MODELS, names.MODELS), (NOT_MODELS, names.NOT_MODELS):
         pod.put(ours, *models.entries([each.strip() for each in pod.entries(theirs)]))
     pod.put(names.GPUS, *pod.entries(_UUIDS))
@@ -59,6 +58,19 @@ def _translate_placement(pod: Annotations) -> None:
         pod.put(names.PLACEMENT, "spread")
     for wish in sorted(wishes - _POLICIES)[:1]:
         pod.warn(f"HAMi's scheduler policy {wish[:40]!r} is unknown; write binpack or spread")
+
+
+def translate_mode(pod: Annotations, key: str) -> None:
+    """A mode lists the ways of sharing that will do. MPS is none of ours."""
+    if not (mode := pod.take(key).strip()):
+        return
+    takes_slices, takes_instances = "hami-core" in mode, "mig" in mode
+    if not (takes_slices or takes_instances):
+        raise reading.unsupported(f"annotation {key}", mode[:40].upper())
+    if not takes_instances:
+        pod.put(names.MIG, mig.NONE)
+    elif not (takes_slices or mig.profile_in(pod.kept.get(names.MIG, ""))):
+        pod.put(names.MIG, mig.ANY)
 
 
 def translate_opt_out(containers: Sequence[Body], pod: Annotations) -> None:

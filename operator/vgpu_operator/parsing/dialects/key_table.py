@@ -54,13 +54,12 @@ THEIR_PREFIXES = (
 _RESOURCES = (
     Row(
         Fate.TRANSLATED,
-        _under(_NVIDIA, "gpu gpumem gpumem-percentage gpucores")
+        _under(_NVIDIA, "gpu gpumem gpumem-percentage gpucores mig-*")
         + _under(_VOLCANO, "vgpu-number vgpu-memory vgpu-memory-percentage vgpu-cores")
         + _under(_KOORDINATOR, "gpu gpu.shared gpu-memory gpu-memory-ratio gpu-core"),
     ),
     Row(Fate.HONOURED, _under("kubernetes.io/", "batch-cpu batch-memory mid-cpu mid-memory")),
     Row(Fate.WARNED, ("nvidia.com/priority",), _NO_PRIORITY),
-    Row(Fate.REFUSED, ("nvidia.com/mig-*",), "MIG"),
     Row(
         Fate.REFUSED, ("nvidia.com/gpu.shared",), "time-slicing or MPS without an amount of memory"
     ),

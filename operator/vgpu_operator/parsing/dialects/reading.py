@@ -1,7 +1,7 @@
 """What the dialects share: a container's foreign limits, a pod's annotations, and the result."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from vgpu_api import names
@@ -28,6 +28,9 @@ class Given:
 
     def __contains__(self, name: str) -> bool:
         return name in self._written
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._written)
 
     def text(self, name: str) -> Quantity:
         if len(str(text := self._written[name][1])) > _LONGEST_NUMBER:
@@ -106,6 +109,10 @@ class Dialect(NamedTuple):
     resources: Collection[str]
     limits_of: Callable[[Given], Limits]
     translate_placement: Callable[[Annotations], None]
+    prefix: str = ""  # That of its resources, where they cannot be listed.
+
+    def has(self, resource: str) -> bool:
+        return resource.startswith(self.prefix) if self.prefix else resource in self.resources
 
 
 NO_GPUS = {names.GPU: "0"}

@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from vgpu_api import names
 from vgpu_api.errors import InvalidError
@@ -25,7 +25,7 @@ _OTHER_VENDORS = (
 )
 
 
-def check(resource: str, known: Collection[str]) -> None:
+def check(resource: str, known: Iterable[str]) -> None:
     """Refuses a resource that we do not translate. It would keep the pod off all our nodes."""
     if "/" not in resource:
         return

@@ -14,12 +14,20 @@ from vgpu_api.k8s import pods, quantity
 from vgpu_api.k8s.objects import Body, Quantities
 from vgpu_operator.parsing.authorship import Authorship
 from vgpu_operator.parsing.container_env import disables_control
-from vgpu_operator.parsing.dialects import hami, kai, koordinator, strangers, verdicts, volcano
+from vgpu_operator.parsing.dialects import (
+    hami,
+    kai,
+    koordinator,
+    nvidia_mig,
+    strangers,
+    verdicts,
+    volcano,
+)
 from vgpu_operator.parsing.dialects.containers import Outcome, Translator
 from vgpu_operator.parsing.dialects.options import DialectOptions
 from vgpu_operator.parsing.dialects.reading import Annotations, Dialect
 
-DIALECTS = (hami.DIALECT, volcano.DIALECT, koordinator.DIALECT, kai.DIALECT)
+DIALECTS = (hami.DIALECT, volcano.DIALECT, koordinator.DIALECT, kai.DIALECT, nvidia_mig.DIALECT)
 
 _NEVER_TRANSLATED = Record(v=1, dialects=[], scheduler_name="", containers={}, annotations={})
 
@@ -55,6 +63,7 @@ def translate(
     if annotated and any(_counts_gpus(each, options) for each in outcomes.values()):
         raise InvalidError(f"a pod with KAI's annotations cannot ask for {hami.COUNT}; keep one")
     spoken = _spoken(outcomes.values(), earlier, options)
+    nvidia_mig.translate_profile(drafts, outcomes, annotations)
     if hami.DIALECT in spoken:
         is_ours = hami.DIALECT.name in earlier.dialects and any(map(disables_control, drafts))
         if is_ours and not authorship.wrote_annotation(names.PRELOAD):
@@ -107,7 +116,7 @@ def _spoken(
         dialect
         for dialect in DIALECTS
         if dialect.name in heard
-        or (dialect.name in earlier.dialects and not resources.isdisjoint(dialect.resources))
+        or (dialect.name in earlier.dialects and any(map(dialect.has, resources)))
     ]
 
 

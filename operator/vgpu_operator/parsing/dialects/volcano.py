@@ -2,7 +2,7 @@
 
 from vgpu_api import names
 from vgpu_operator.parsing.dialects import models, reading
-from vgpu_operator.parsing.dialects.hami import MODELS, NOT_MODELS
+from vgpu_operator.parsing.dialects.hami import MODELS, NOT_MODELS, translate_mode
 from vgpu_operator.parsing.dialects.reading import Annotations, Dialect, Given, Limits
 
 COUNT = "volcano.sh/vgpu-number"
@@ -26,8 +26,7 @@ def _limits_of(given: Given) -> Limits:
 
 
 def _translate_placement(pod: Annotations) -> None:
-    if (mode := pod.take(_MODE).strip()) not in ("", "hami-core"):
-        raise reading.unsupported(f"annotation {_MODE}", mode[:40].upper())
+    translate_mode(pod, _MODE)
     if pod.take(_GROUP_POLICY).strip() == "spread":
         raise reading.unsupported(f"annotation {_GROUP_POLICY}", "a GPU apart for each member")
     allowed, denied = pod.entries(MODELS), pod.entries(NOT_MODELS)

@@ -1,11 +1,16 @@
-"""Whether a node can hold the pod to its slices as firmly as the two of them ask."""
+"""Whether a node can hold the pod to its slices as firmly as the two of them ask.
 
-from collections.abc import Iterator
+A MIG instance always can, so a node that falls short still offers those.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 
 from vgpu_api import names
 from vgpu_api.vgpunodes import Enforcement
 from vgpu_operator.core.cache.node_table import NodeTable
 from vgpu_operator.core.model.columns import Mask
+from vgpu_operator.core.model.node_info import NodeInfo
+from vgpu_operator.core.model.nodes import Gpu, Inventory
 from vgpu_operator.core.model.pods import Shape
 from vgpu_operator.core.model.reasons import Reason
 from vgpu_operator.core.placement.filters.protocol import Verdict
@@ -16,43 +21,64 @@ _NO_DRIVER = "without driver limits, which hard isolation needs"
 NO_CAP_WITHOUT_LIBRARY = Reason(f'{_NO_DRIVER} beside {names.PRELOAD}: "false"')
 NO_CAP_ON_SEVERAL = Reason(f"{_NO_DRIVER} for part of several GPUs")
 
+_Test = Callable[[Inventory], bool]
+
 
 def verdicts(nodes: NodeTable, shape: Shape) -> Iterator[Verdict]:
-    if shape.preload and shape.shares_gpus:
-        yield Verdict(NO_CAP_YET, _not_awaiting_a_cap(nodes))
-    if not (shape.needs_memory_cap and shape.asks):
-        return
-    if not shape.preload:
-        yield Verdict(NO_CAP_WITHOUT_LIBRARY, capping(nodes, preload=False))
-    elif any(ask.gpus > 1 and not ask.whole for ask in shape.asks):
-        # HAMi-core mixes up the GPUs of a process that sets CUDA_VISIBLE_DEVICES.
-        yield Verdict(NO_CAP_ON_SEVERAL, capping(nodes, preload=False))
-    else:
-        yield Verdict(NO_CAP, capping(nodes, preload=True))
+    """They are about ordinary GPUs."""
+    for reason, test in _needs(shape):
+        yield Verdict(reason, _nodes_where(nodes, test))
 
 
-def passing(nodes: NodeTable, shape: Shape) -> Mask:
+def usable(nodes: NodeTable, shape: Shape) -> Mask:
+    """A GPU array, or a row of one where no node has an instance."""
     mask = nodes.everywhere()
     for verdict in verdicts(nodes, shape):
         mask &= verdict.passing
-    return mask
+    return mask | nodes.instances() if nodes.any_instances else mask
+
+
+def usable_on(node: NodeInfo, shape: Shape) -> Sequence[Gpu]:
+    """The same for one node that has passed the filters."""
+    inventory = node.inventory
+    if inventory and inventory.has_instances and not all(t(inventory) for _, t in _needs(shape)):
+        return [gpu for gpu in node.gpus if gpu.mig]
+    return node.gpus
 
 
 def capping(nodes: NodeTable, *, preload: bool) -> Mask:
     """The nodes that cap memory. `preload` says whether the library counts."""
-    levels = (Enforcement.DRIVER, Enforcement.PRELOAD) if preload else (Enforcement.DRIVER,)
+    return _nodes_where(nodes, _caps if preload else _has_driver_limits)
 
+
+def _needs(shape: Shape) -> Iterator[tuple[Reason, _Test]]:
+    if shape.preload and shape.shares_gpus:
+        yield NO_CAP_YET, _awaits_no_cap
+    if not (shape.needs_memory_cap and shape.asks):
+        return
+    if not shape.preload:
+        yield NO_CAP_WITHOUT_LIBRARY, _has_driver_limits
+    elif any(ask.gpus > 1 and not ask.whole for ask in shape.asks):
+        # HAMi-core mixes up the GPUs of a process that sets CUDA_VISIBLE_DEVICES.
+        yield NO_CAP_ON_SEVERAL, _has_driver_limits
+    else:
+        yield NO_CAP, _caps
+
+
+def _awaits_no_cap(inventory: Inventory) -> bool:
+    return not inventory.awaits_cap
+
+
+def _has_driver_limits(inventory: Inventory) -> bool:
+    return inventory.enforcement == Enforcement.DRIVER
+
+
+def _caps(inventory: Inventory) -> bool:
+    return inventory.enforcement in (Enforcement.DRIVER, Enforcement.PRELOAD)
+
+
+def _nodes_where(nodes: NodeTable, test: _Test) -> Mask:
     def compute() -> Mask:
-        inventories = ((each.name, each.inventory) for each in nodes.node_infos)
-        return nodes.only(name for name, it in inventories if it and it.enforcement in levels)
+        return nodes.only(n.name for n in nodes.node_infos if n.inventory and test(n.inventory))
 
-    return nodes.memo(("capping", preload), compute)
-
-
-def _not_awaiting_a_cap(nodes: NodeTable) -> Mask:
-    def compute() -> Mask:
-        return ~nodes.only(
-            h.name for h in nodes.node_infos if h.inventory and h.inventory.awaits_cap
-        )
-
-    return nodes.memo("not awaiting a cap", compute)
+    return nodes.memo(test, compute)

@@ -1,5 +1,6 @@
 """Rules out the nodes where a pod would take its namespace past a ResourceQuota."""
 
+import operator
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -16,6 +17,11 @@ from vgpu_operator.core.placement.filters.protocol import Query, Verdict
 OVER_QUOTA = Reason(
     "where it would exceed its ResourceQuota", ClusterEvent.NAMESPACE | ClusterEvent.ROOM
 )
+
+_OF_AN_INSTANCE = {
+    Measure.PERCENT: operator.attrgetter("memory_percent"),
+    Measure.CORES: operator.attrgetter("cores"),
+}
 
 
 def check(ledger: Ledger, query: Query) -> Iterator[Verdict]:
@@ -58,6 +64,9 @@ def _least(nodes: NodeTable, shape: Shape, measure: Measure) -> tuple[Scores, in
             Measure.PERCENT: 100 * mib / nodes.total_mib,
             Measure.CORES: np.full_like(mib, ask.cores),
         }[measure]
+        if nodes.any_instances and (of_instance := _OF_AN_INSTANCE.get(measure)):
+            own = nodes.by_kind(lambda gpu: of_instance(gpu.mig) if gpu.mig else 0)
+            each = np.where(nodes.instances(), own, each)
         holding = nodes.allowed_by(shape.gpu_rules) & (nodes.total_mib >= np.maximum(mib, 2))
         least: Scores = ask.gpus * np.where(holding, each, np.inf).min(axis=0)
         return least

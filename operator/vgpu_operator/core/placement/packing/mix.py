@@ -5,6 +5,7 @@ import functools
 import math
 from typing import NamedTuple
 
+from vgpu_api import mig
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.pods import ANY_GPU, GpuRules, Shape
 
@@ -41,7 +42,7 @@ def cpu_and_ram(pod: Shape | Allocation) -> tuple[int, int]:
 
 
 def demand_of(pod: Shape | Allocation) -> Demand | None:
-    """Returns None for a pod without GPUs."""
+    """Returns None for a pod without GPUs, or with MIG instances, which nothing is packed into."""
     if (amounts := _held_by(pod) if isinstance(pod, Allocation) else _asked_by(pod)) is None:
         return None
     rules = pod.gpu_rules
@@ -51,14 +52,14 @@ def demand_of(pod: Shape | Allocation) -> Demand | None:
 
 
 def _held_by(pod: Allocation) -> tuple[int, int, int, int] | None:
-    if (load := max(pod.loads.values(), default=None)) is None:
+    if (load := max(pod.loads.values(), default=None)) is None or mig.is_instance(min(pod.loads)):
         return None
     memory = (0, 100) if load.cores == 100 else (load.memory_mib, 0)
     return len(pod.loads), *memory, load.cores
 
 
 def _asked_by(pod: Shape) -> tuple[int, int, int, int] | None:
-    if not pod.asks:
+    if not pod.asks or pod.asks[0].needs_instance:
         return None
     ask = pod.largest_ask
     return ask.gpus, ask.memory_mib, ask.memory_percent, ask.cores

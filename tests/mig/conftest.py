@@ -1,0 +1,3 @@
+from tests.agent.conftest import node
+
+__all__ = ["node"]
