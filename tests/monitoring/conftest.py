@@ -44,6 +44,7 @@ async def watched():
             standby = Program(plane.processes, "standby", ["operator"], plane.kubeconfig)
             await start_scraping(plane.processes, prometheus, ports, standby)
             await demo.run_workload(plane, kube)
+            await cluster.submit(pod("chatbot", memory=4096, annotations={"vgpu.io/models": "T4"}))
             await demo.run_gang(plane, kube)
             node = GpuNode(cluster)
             try:

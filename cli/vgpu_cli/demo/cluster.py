@@ -110,16 +110,22 @@ def _start_vgpu(plane: ControlPlane, name: str, *arguments: str) -> int:
 async def run_workload(plane: ControlPlane, kube: Kube) -> None:
     for queue in workload.queues():
         await kube.post(paths.VGPUQUEUES, queue)
-    pods = workload.pods()
-    for pod in pods:
+    for pod in workload.pods():
         await kube.post(paths.pods("default"), pod)
         await _until_settled(plane, kube, pod["metadata"]["name"])
+
+
+async def deploy(plane: ControlPlane, kube: Kube) -> None:
     await kube.post(_DEPLOYMENTS, workload.deployment())
     await _until_deployed(plane, kube)
 
+
+async def until_reported(plane: ControlPlane, kube: Kube) -> None:
+    bound = sum(bool(pod.spec.node_name) for pod in await kube.list(paths.pods("default"), Pod))
+
     async def reported() -> bool:
         nodes = await kube.list(paths.VGPUNODES, VGPUNode)
-        return sum(node.status.usage["pods"] for node in nodes) == len(pods)
+        return sum(node.status.usage["pods"] for node in nodes) == bound
 
     await plane.processes.until(reported, "the operator's summary")
 

@@ -75,6 +75,8 @@ async def _tour(plane: ControlPlane, *, keep: bool) -> None:
             await cluster.until_pods_are_admitted(plane, kube)
         with _step(f"Submitting {len(workload.pods())} pods and a Deployment to stand-in kubelets"):
             await cluster.run_workload(plane, kube)
+            await cluster.deploy(plane, kube)
+            await cluster.until_reported(plane, kube)
         pods = {pod.metadata.name: pod for pod in await kube.list(paths.pods("default"), Pod)}
         async with gpu_processes.running(plane, kube, pods.values()):
             await _show(plane, pods)
