@@ -115,7 +115,7 @@ def _load_on(rules, taken, pod, node):
         loads = [
             load
             for uuid, gpu in rules.gpus.items()
-            if pod.pool in (None, gpu.pool)
+            if pod.pool in (None, gpu.pool) and ask.may_have(gpu)
             if gpu.node == node and taken[uuid, "cores"] + own[uuid, "cores"] < 100
             if not excess(taken + own + (load := load_of([ask.slice_on(uuid, gpu)])), uuid, gpu)
         ]

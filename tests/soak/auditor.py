@@ -189,11 +189,12 @@ class Auditor:
         for name, ask in pod.asks.items():
             held = pod.slices.get(name, [])
             here = {each.gpu for each in held if gpus[each.gpu].node == pod.node}
-            due = [ask.slice_on(uuid, gpus[uuid]) for uuid in here]
+            due = [ask.slice_on(uuid, gpus[uuid]) for uuid in here if ask.may_have(gpus[uuid])]
             if len(here) != ask.count or sorted(held) != sorted(due):
                 self.flag("wrong slice", f"{pod.name}/{name} asked for {ask}, and has {held}")
             if pod.pool and any(gpus[uuid].pool != pod.pool for uuid in here):
                 self.flag("wrong slice", f"{pod.name}/{name} is outside its pool")
+            self.features["binds to a MIG instance"] += any(gpus[uuid].profile for uuid in here)
         self.features["binds that name a pool"] += bool(pod.pool)
         self._judge_gpus("overbooked", pod, self.booked)
         if self._cpus[pod.node] > CPUS:

@@ -189,7 +189,7 @@ class Faults:
 
         async def health_is(wanted):
             gpus = await self._rig.gpus_of(node)
-            return [gpu["healthy"] for gpu in gpus if gpu["index"] == index] == [wanted]
+            return {gpu["healthy"] for gpu in gpus if gpu["index"] == index} == {wanted}
 
         async with node.lock:
             node.simulate(index, xids=[dice.choice([48, 79, 119])])

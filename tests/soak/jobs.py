@@ -5,7 +5,7 @@ import itertools
 import random
 from typing import NamedTuple
 
-from tests.soak.records import HOSTNAME, POOL, ZONE
+from tests.soak.records import HOSTNAME, INSTANCES, POOL, ZONE
 from tests.support.builders import container, pod
 
 FINALIZER = "soak.test/lingers"
@@ -56,6 +56,8 @@ def _ours(name, dice):
         count = dice.randint(2, 4)
     if dice.random() < 0.08:
         annotations["vgpu.io/pool"] = POOL
+    elif count == 1 and dice.random() < 0.12:
+        annotations["vgpu.io/mig"] = dice.choice(["any", "none", *INSTANCES])
     pods = _replicas(name, count, containers, init, labels, annotations)
     priority = dice.choice(["", "", "", "", "low", "high"])
     namespace = "metered" if dice.random() < 0.12 else "default"

@@ -13,12 +13,13 @@ import time
 import yaml
 
 from tests.soak.kubelet import ReportingKubelet
-from tests.soak.records import POOL, ZONE, Admission
+from tests.soak.records import INSTANCES, POOL, WITH_MIG, ZONE, Admission
 from tests.support.cluster import Program
 from vgpu_agent.state import write_atomically
 from vgpu_cli.local.kubelet import node_manifest
 
 _GRACE_S = 30
+_IN_MIG_MODE = {"model": "A100-40GB", "mig": list(INSTANCES)}
 
 
 class Node:
@@ -27,6 +28,7 @@ class Node:
     def __init__(self, name, zone, models, *, kube, processes, link, on_admission):
         self.name = name
         self.models = models
+        self.offered = sum(len(INSTANCES) if each == WITH_MIG else 1 for each in models)
         self.manifest = node_manifest(name)
         self.manifest["metadata"]["labels"][ZONE] = zone
         self.pool = POOL if "A100-80GB" in models else ""
@@ -82,7 +84,8 @@ class Node:
             process.kill()
 
     def simulate(self, index=None, **state):
-        gpus = [{"model": m} | (state if at == index else {}) for at, m in enumerate(self.models)]
+        gpus = [_IN_MIG_MODE if each == WITH_MIG else {"model": each} for each in self.models]
+        gpus = [gpu | (state if at == index else {}) for at, gpu in enumerate(gpus)]
         write_atomically(self.folder / "gpus.yaml", yaml.dump({"gpus": gpus}).encode())
 
     async def start_skewed_agent(self, seconds):

@@ -12,6 +12,9 @@ CPUS = 64  # Of each node.
 POOL = "big"  # Both the pool, and the label of its nodes.
 MIN_RUNTIME_S = {"default": 3}
 AGENTS = "vgpu-system"  # The namespace of their pods.
+WITH_MIG = "A100-40GB in MIG mode"
+INSTANCES = {"3g.20gb": (49, 42, 493), "2g.10gb": (24, 28, 285), "1g.5gb": (12, 14, 142)}
+"""Those of that GPU, with their percent of its memory and of its compute, and their charge."""
 
 
 class Gpu(NamedTuple):
@@ -21,6 +24,13 @@ class Gpu(NamedTuple):
     mib: int
     slots: int
     pool: str
+    profile: str = ""  # That of a MIG instance.
+
+    def charge(self, mib, cores):
+        """The larger of its shares of the whole GPU, in thousandths."""
+        if self.profile:
+            return INSTANCES[self.profile][2]
+        return max(-(-1000 * mib // self.mib), 10 * cores)
 
 
 class Queue(NamedTuple):
@@ -46,9 +56,8 @@ class Rules(NamedTuple):
         return [queue, *self.path(self.queues[queue].parent)] if queue else []
 
     def charge(self, load, pool=None):
-        """The larger of its shares of each GPU, in thousandths."""
         return sum(
-            max(-(-1000 * load[gpu, "mib"] // self.gpus[gpu].mib), 10 * load[gpu, "cores"])
+            self.gpus[gpu].charge(load[gpu, "mib"], load[gpu, "cores"])
             for gpu in {gpu for gpu, _ in load}
             if pool in (None, self.gpus[gpu].pool)
         )
@@ -61,8 +70,21 @@ class Ask(NamedTuple):
     mib: int
     percent: int
     cores: int
+    mig: str = ""
+
+    def may_have(self, gpu):
+        if not gpu.profile:
+            return self.mig in ("", "none")
+        if self.mig == gpu.profile and not self.mib and self.percent == self.cores == 100:
+            return True
+        percent, cores, _ = INSTANCES[gpu.profile]
+        is_wanted = self.mig in ("any", gpu.profile) or (not self.mig and self.count == 1)
+        has_memory = self.mib <= gpu.mib if self.mib else self.percent <= percent
+        return is_wanted and has_memory and self.cores <= cores
 
     def slice_on(self, uuid, gpu):
+        if gpu.profile:
+            return Slice(uuid, gpu.mib, 100)
         return Slice(uuid, self.mib or gpu.mib * self.percent // 100, self.cores)
 
 
@@ -145,7 +167,9 @@ class Pod:
         self.terminating = "deletionTimestamp" in metadata
         self.evicted = any(c["type"] == "DisruptionTarget" for c in status.get("conditions", ()))
         early = spec.get("initContainers", [])
-        self.asks = {c["name"]: ask for c in early + spec["containers"] if (ask := _ask_of(c))}
+        asks = {c["name"]: ask for c in early + spec["containers"] if (ask := _ask_of(c))}
+        mig = annotations.get("vgpu.io/mig", "")
+        self.asks = {name: ask._replace(mig=mig) for name, ask in asks.items()}
         self._phases = _phases_of(early, spec["containers"])
         self.slices = slices_in(json.loads(annotations.get("vgpu.io/slices", "{}")))
 

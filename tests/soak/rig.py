@@ -11,7 +11,7 @@ from tests.soak.auditor import Auditor
 from tests.soak.kubelet import agent_pod
 from tests.soak.link import Link
 from tests.soak.node import Node
-from tests.soak.records import AGENTS, Gpu
+from tests.soak.records import AGENTS, WITH_MIG, Gpu
 from tests.support.chart import REPO
 from tests.support.cluster import Program, eventually
 from vgpu_api.client import paths
@@ -22,7 +22,7 @@ from vgpu_cli.local.processes import Processes
 
 PATIENCE_S = 180
 
-_MACHINES = (["T4"] * 3, ["A100-80GB"] * 2, ["A100-40GB", "L40S"])
+_MACHINES = (["T4"] * 3, ["A100-80GB"] * 2, ["A100-40GB", "L40S", WITH_MIG])
 
 
 class Rig:
@@ -88,7 +88,7 @@ class Rig:
                 for name in ("gpu", "memory", "cores")
             )
             ready &= not self.auditor.nodes[node.name].looks_closed
-            if healthy != len(node.models) or not ready or not await node.agent.probe("readyz"):
+            if healthy != node.offered or not ready or not await node.agent.probe("readyz"):
                 found.append(f"out of service: {node.name}, with {healthy} healthy GPUs")
         return found
 
@@ -153,8 +153,9 @@ class Rig:
         await asyncio.gather(*(node.agent.start() for node in self.nodes))
         for node in self.nodes:
             for gpu in await self.gpus_of(node):
+                profile = gpu.get("mig", {}).get("profile", "")
                 self.auditor.rules.gpus[gpu["uuid"]] = Gpu(
-                    node.name, gpu["memoryMiB"], gpu["slots"], node.pool
+                    node.name, gpu["memoryMiB"], gpu["slots"], node.pool, profile
                 )
 
     async def _start_operators(self):

@@ -21,4 +21,5 @@ async def test_a_short_soak_with_every_kind_of_fault_finds_no_violation():
     assert soak.rig.auditor.tally["admitted"] > 0
     for feature in "fences", "gates lifted", "holds", "reservations that became Ended":
         assert soak.rig.auditor.features[feature] > 0, feature
+    assert soak.rig.auditor.features["binds to a MIG instance"] > 0
     shutil.rmtree(folder)
