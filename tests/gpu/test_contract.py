@@ -36,6 +36,15 @@ def test_inventory_and_registration_find_healthy_gpus(library):
     sensor.close()
 
 
+@pytest.mark.root
+def test_a_gpus_pcie_root_is_that_of_the_bus_that_nvml_names(stub, tmp_path):
+    (devices := tmp_path / "sys/bus/pci/devices").mkdir(parents=True)
+    (devices / "0000:ff:00.0").symlink_to("../../../devices/pci0000:fe/0000:fe:01.0/0000:ff:00.0")
+    sensor = Sensor(lambda: stub, Host(tmp_path))
+    assert [card.pcie_root for card in sensor.survey().cards] == ["pci0000:fe"]
+    sensor.close()
+
+
 def test_handles_of_one_gpu_point_to_one_place(library):
     first, again = ([nvml.address_of(each) for each in handles(library)] for _ in range(2))
     assert first == again

@@ -1,6 +1,7 @@
 """All of Kubernetes on one node, inside the sandbox."""
 
 import json
+import shutil
 import subprocess
 
 from tests.real_node import images
@@ -52,7 +53,29 @@ _KUBELET = {
     "resolvConf": "",
     "volumePluginDir": "/var/lib/kubelet/volume-plugins",
 }
+# What memory held is gone after a reboot, and the kernel has another ID.
+_FORGET = r"""
+findmnt --raw --noheadings --output TARGET |
+    grep -E '^(/var/lib/kubelet|/run/containerd|/run/netns)/' |
+    sort --reverse | xargs --no-run-if-empty umount --lazy
+rm -rf /run/cdi /run/containerd /run/netns/*
+id=$(mktemp -p /run)
+cat /proc/sys/kernel/random/uuid >"$id"
+chmod 444 "$id"
+mount --bind "$id" /proc/sys/kernel/random/boot_id
+"""
 _QUICK_REPORTS = {"nodeStatusUpdateFrequency": "2s"}  # By default, tests would often wait 10 s.
+
+
+def containerd_version():
+    """Of the first on the PATH, as (major, minor)."""
+    said = subprocess.check_output(["containerd", "--version"], text=True)
+    major, minor, *_ = said.split()[2].removeprefix("v").split(".")
+    return int(major), int(minor)
+
+
+def has_cdi():
+    return bool(shutil.which("containerd")) and containerd_version() >= (1, 7)
 
 
 class Kubernetes:
@@ -65,6 +88,7 @@ class Kubernetes:
         self._kubeconfig = f"--kubeconfig={self.plane.kubeconfig}"
 
     async def start(self, archives):
+        self._configure_containerd()
         self._start_containerd()
         await self.plane.start()
         self._start_controllers()
@@ -77,6 +101,16 @@ class Kubernetes:
     def restart_kubelet(self, *, quick_reports=True):
         self.processes.kill("kubelet")
         self._start_kubelet(quick_reports=quick_reports)
+
+    async def reboot(self):
+        """As after a power cut. The control plane stays, as if it were on another machine."""
+        for name in "kubelet", "containerd":
+            self.processes.kill(name)
+        self.sandbox.kill_containers()
+        self.sandbox.run("sh", "-ec", _FORGET)
+        self._start_containerd()
+        await self.processes.until(self._containerd_answers, "containerd")
+        self._start_kubelet()
 
     def running_containers(self):
         """Each one's first process, by container ID, numbered as the node sees it."""
@@ -95,13 +129,19 @@ class Kubernetes:
         except subprocess.CalledProcessError:
             return None
 
-    def _start_containerd(self):
+    def _configure_containerd(self):
         cni = self._folder / "cni"
         cni.mkdir()
         network = {"cniVersion": "0.4.0", "name": "pods", "plugins": [_BRIDGE]}
         (cni / "pods.conflist").write_text(json.dumps(network))
         config = self._folder / "containerd.toml"
-        config.write_text(_CONTAINERD.format(image=images.BUSYBOX, cni=cni))
+        cdi = "enable_cdi = true\n" if containerd_version() == (1, 7) else ""
+        config.write_text(_CONTAINERD.format(image=images.BUSYBOX, cni=cni) + cdi)
+        if cdi:  # The agent looks for the setting where a node has it.
+            self.sandbox.run("mount", "--bind", config, "/etc/containerd/config.toml")
+
+    def _start_containerd(self):
+        config = self._folder / "containerd.toml"
         self.processes.start("containerd", ["containerd", f"--config={config}"])
 
     def _start_controllers(self):

@@ -126,6 +126,12 @@ class Rig(Cluster):
                 await self.kube.request("DELETE", paths.pods(NAMESPACE), params=_selecting(program))
                 await self.ready(program)
 
+    async def reboot(self):
+        """Returns when the product is back."""
+        async with self._new_registration():
+            await self.kubernetes.reboot()
+        await self.submit_patiently(workloads.pod("trial", memory=1000), dryRun="All")
+
     def log_of(self, component):
         """Of all its containers, also those that are gone."""
         files = sorted(self._keep_logs().glob(f"{NAMESPACE}_vgpu-{component}-*"))

@@ -34,6 +34,15 @@ class Sandbox:
     def run(self, *command):
         return subprocess.check_output(self.command(*command), text=True)
 
+    def kill_containers(self):
+        """With their shims, which have become children of the sandbox's first process."""
+        shims = [each for each in psutil.Process(self._init).children() if "shim" in each.name()]
+        doomed = [each for shim in shims for each in (shim, *shim.children(recursive=True))]
+        for process in doomed:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(doomed, timeout=30)
+
 
 class SandboxedProcesses(Processes):
     def __init__(self, folder, sandbox):

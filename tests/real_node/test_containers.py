@@ -1,5 +1,6 @@
 import pytest
 
+from tests.real_node.kubernetes import NODE, has_cdi
 from tests.real_node.workloads import assigned, container, pod, received
 from vgpu_agent.deviceplugin.pod_resources import PodResources
 
@@ -46,3 +47,8 @@ async def test_the_kubelets_device_ids_belong_to_the_assigned_gpus(rig):
     listed = dict(await PodResources(rig.sandbox.path("/var/lib/kubelet")).list())
     ids = listed["default/pair"]["main"]
     assert sorted(each.partition("::")[0] for each in ids) == sorted([gpus[2], gpus[5]])
+
+
+async def test_the_node_takes_claims_only_if_its_containerd_has_cdi(rig):
+    status = await rig.vgpunode_when(NODE, lambda status: status["claims"] == has_cdi())
+    assert ("has no CDI" in status["claimsReason"]) != has_cdi()

@@ -4,14 +4,13 @@ The GPU Operator itself does not run. The test does to the node what its source 
 """
 
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
 from tests.gpu.machine import LIBVGPU
-from tests.real_node.kubernetes import NODE
+from tests.real_node.kubernetes import NODE, containerd_version
 from tests.real_node.rig import ON_THE_DRIVER, SIMULATED
 from tests.real_node.tenants import CONTEXT_MIB
 from tests.real_node.workloads import cuda_pod
@@ -28,7 +27,7 @@ CLIENT = "nvidia.com/gpu.deploy.client"
 @pytest.fixture
 async def host(rig):
     """The node's root, with the driver installed and the toolkit yet to come."""
-    if "containerd/v2" not in subprocess.check_output(["containerd", "--version"], text=True):
+    if containerd_version() < (2, 0):
         pytest.skip("put containerd 2 first on the PATH")
     host = rig.sandbox.path("/")
     toolkit.install_driver(host)
