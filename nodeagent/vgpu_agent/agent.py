@@ -71,7 +71,7 @@ class Agent:
         allocator = Allocator(node, PodResources(options.kubelet_dir), checkpoint, preparer)
         plugin = DevicePlugin(allocator, reconciler)
         self._registration = Registration(options.kubelet_dir, plugin, node.changes.notify)
-        self._claims = Claims(kube, node, checkpoint, preparer, options)
+        self._claims = Claims(kube, node, checkpoint, preparer, events, options)
         self._dra = DraRegistration(options.kubelet_dir, DraPlugin(self._claims), node)
         self._reporter = Reporter(
             kube,

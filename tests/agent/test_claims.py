@@ -156,21 +156,32 @@ async def test_pods_share_a_claim_which_is_counted_charged_and_watched_once(clus
     await eventually(lambda: not node.specs and not node.inside.checkpoint.by_claim)
 
 
-async def test_a_claims_spec_comes_back_and_goes_even_if_the_kubelet_never_says(node, monkeypatch):
-    await node.start_as_if_real("T4")
+async def test_a_claims_spec_is_there_only_while_its_allocation_holds(node, monkeypatch):
+    await node.start_as_if_real("T4", "T4")
     await node.allocate("c", gpu=[(0, 1000)])
     await node.run(using(pod("p"), "c"), main=[(0, 1000)])
     (spec,) = node.specs
     content = spec.read_text()
 
     shutil.rmtree(node.host.path("/run"))
-    await node.start_as_if_real("T4")
+    await node.start_as_if_real("T4", "T4")
     await eventually(lambda: node.specs)
     assert spec.read_text() == content
 
-    monkeypatch.setattr(prepared, "_ABANDONED_AFTER_S", 0)
+    # The kubelet has yet to stop a pod that was deleted by force, so it calls for no new one.
     await node._cancel("kubelet")
-    await node.cluster.delete_pod("p")
+    for name, successor, gpu in ("p", "same", 0), ("same", "elsewhere", 1):
+        await node.cluster.delete_pod(name)
+        await eventually(lambda: not node.specs)
+        await node.allocate("c", gpu=[(gpu, 1000)])
+        await node.place(using(pod(successor), "c"))
+        if successor == "same":
+            await eventually(lambda: node.specs)
+    assert "recreate this pod" in await node.cluster.event("elsewhere", "StaleClaim")
+    assert not node.specs
+
+    monkeypatch.setattr(prepared, "_ABANDONED_AFTER_S", 0)
+    await node.cluster.delete_pod("elsewhere")
     await eventually(lambda: not node.specs and not node.inside.checkpoint.by_claim)
 
 

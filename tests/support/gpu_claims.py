@@ -32,7 +32,11 @@ def using(pod, name, **requests):
 
 async def allocate(cluster, name, node, *, source="FromClass", **requests):
     """A slice is (UUID, MiB) or (UUID, MiB, cores), and is a whole GPU at 100 cores."""
-    made = await cluster.create(PATH, claim(name, *requests))
+    if made := await cluster.get(f"{PATH}/{name}"):
+        freed = {"status": {"allocation": None, "reservedFor": None}}
+        await cluster.kube.patch(f"{PATH}/{name}/status", freed)
+    else:
+        made = await cluster.create(PATH, claim(name, *requests))
     held = {request: tuple(Slice(*each) for each in own) for request, own in requests.items()}
     whole = frozenset(request for request, own in held.items() if own[0].cores == 100)
     record = claims.Assignment(uid=made["metadata"]["uid"], requests=held, whole=whole, queue="q")

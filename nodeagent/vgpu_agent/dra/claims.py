@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import logging
+import operator
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from typing import NamedTuple
 from vgpu_agent.dra import specs
 from vgpu_agent.dra.specs import ClaimSpecs
 from vgpu_agent.host import CDI_FOLDER
+from vgpu_agent.node.events import EventRecorder
 from vgpu_agent.node.view import NodeView
 from vgpu_agent.options import Options
 from vgpu_agent.preparation import Preparer
@@ -19,8 +21,11 @@ from vgpu_agent.slices.checkpoint import Checkpoint, Grant, claim_keys, joined
 from vgpu_api import claims, resizes, slices
 from vgpu_api.claims import Assignment
 from vgpu_api.client import failures, paths
+from vgpu_api.client.events import Event, Subject
+from vgpu_api.client.failures import KubeError
 from vgpu_api.client.kube import Kube
 from vgpu_api.errors import InvalidError
+from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.resource_claims import DeviceId, ResourceClaim
 
 log = logging.getLogger(__name__)
@@ -51,12 +56,14 @@ class Claims:
         node: NodeView,
         checkpoint: Checkpoint,
         preparer: Preparer,
+        events: EventRecorder,
         options: Options,
     ) -> None:
         self._kube = kube
         self._node = node
         self._checkpoint = checkpoint
         self._preparer = preparer
+        self._events = events
         self._options = options
         self._specs = ClaimSpecs(options.host)
         self._unused_since: dict[str, float] = {}
@@ -80,8 +87,6 @@ class Claims:
                 grants = await self._grant(f"{namespace}/{name}", assignment)
         except TimeoutError:
             raise InvalidError("the API server does not answer the agent") from None
-        for grant in grants:
-            self._preparer.check_gpus(grant)
         devices = self._write(grants)
         held = {grant.container: grant.slices for grant in grants}
         fields = {"claim": grants[0].pod, "slices": held}
@@ -94,28 +99,45 @@ class Claims:
         self._node.changes.notify()
 
     async def run(self) -> None:
-        while True:
+        async for _ in self._node.changes.follow(at_least_every_s=self._options.poll_s):
             if self._checkpoint.by_claim:
-                self._look_after(time.monotonic())
-            await asyncio.sleep(self._options.poll_s)
+                await self._look_after(time.monotonic())
 
-    def _look_after(self, now: float) -> None:
-        """The kubelet restarts a container without a call, so its spec must be there."""
-        in_use = self._checkpoint.claims_in_use(self._node.live_pods)
+    async def _look_after(self, now: float) -> None:
+        """The kubelet starts more containers of a claim without a call, if its spec is there.
+
+        After a forced deletion, those can be of a pod for which the claim was allocated anew. So
+        the spec goes with the claim's last pod, and returns only if the allocation still agrees.
+        """
         before, self._unused_since = self._unused_since, {}
         for key, requests in list(self._checkpoint.by_claim.items()):
-            grants = list(requests.values())
-            uid = grants[0].uid
-            # What goes wrong here does so again in the kubelet's next call, which reports it.
-            with contextlib.suppress(InvalidError, OSError):
-                if key not in in_use:
+            uid = next(iter(requests.values())).uid
+            # The next change or poll tries again, and a call of the kubelet reports it.
+            with contextlib.suppress(InvalidError, KubeError, OSError):
+                if not self._pods_of(key):
                     self._unused_since[uid] = before.get(uid, now)
+                    self._specs.remove(uid)
                     if now - self._unused_since[uid] > _ABANDONED_AFTER_S:
                         self.unprepare(uid)
                 elif not self._specs.has(uid):
-                    for grant in grants:
-                        self._preparer.check_gpus(grant)
-                    self._write(grants)
+                    await self._restore(key, uid)
+
+    async def _restore(self, key: str, uid: str) -> None:
+        namespace, name = key.split("/")
+        async with asyncio.timeout(_PATIENCE_S):
+            assignment = await self._assignment_of(namespace, name, uid)
+        if grants := self._earlier(key, assignment):
+            self._write(grants)
+        elif key in self._checkpoint.by_claim:
+            message = (
+                f"claim {name} has got other slices, but the kubelet keeps those of a pod that was "
+                "deleted by force; recreate this pod"
+            )
+            for pod in self._pods_of(key):
+                self._events.record_rarely(Event(Subject.of("Pod", pod), "StaleClaim", message))
+
+    def _pods_of(self, key: str) -> list[Pod]:
+        return [pod for pod in self._node.live_pods if key in claim_keys(pod).values()]
 
     async def _assignment_of(self, namespace: str, name: str, uid: str) -> Assignment:
         path = paths.resource_claim(namespace, name)
@@ -142,19 +164,23 @@ class Claims:
         leaving = (pod for pod in self._node.live_pods if pod.metadata.deletion_timestamp)
         return any(map(self._checkpoint.grants_of, leaving))
 
+    def _earlier(self, key: str, assignment: Assignment) -> list[Grant]:
+        """What the claim has by now, as after a reboot, if that came from this allocation."""
+        grants = self._checkpoint.by_claim.get(key, {})
+        is_resized = any(resizes.record_of(pod).revision for pod in self._pods_of(key))
+        agrees = resizes.differ_only_in_memory if is_resized else operator.eq
+        is_same = grants.keys() == assignment.requests.keys() and all(
+            grant.uid == assignment.uid and agrees(grant.slices, assignment.requests[request])
+            for request, grant in grants.items()
+        )
+        return list(grants.values()) if is_same else []
+
     def _grant_now(self, key: str, assignment: Assignment) -> list[Grant]:
-        """A claim that is prepared again, as after a reboot, keeps what it has by now."""
-        earlier = self._checkpoint.by_claim.get(key, {})
-        if earlier.keys() == assignment.requests.keys() and all(
-            grant.uid == assignment.uid
-            and resizes.differ_only_in_memory(grant.slices, assignment.requests[request])
-            for request, grant in earlier.items()
-        ):
-            return list(earlier.values())
-        if earlier:
-            self.unprepare(next(iter(earlier.values())).uid)
-        pods = [pod for pod in self._node.live_pods if key in claim_keys(pod).values()]
-        if not pods:
+        if earlier := self._earlier(key, assignment):
+            return earlier
+        for uid in {grant.uid for grant in self._checkpoint.by_claim.get(key, {}).values()}:
+            self.unprepare(uid)
+        if not (pods := self._pods_of(key)):
             raise InvalidError("no pod on this node uses it")
         grants = self._preparer.check_claim(key, assignment, pods)
         for grant in grants:
@@ -163,6 +189,8 @@ class Claims:
 
     def _write(self, grants: Sequence[Grant]) -> list[Device]:
         """Of two devices that set a variable, the later counts. So the whole claim's comes last."""
+        for grant in grants:
+            self._preparer.check_gpus(grant)
         if len(grants) > 1 and all(grant.whole for grant in grants):
             grants = [*grants, joined(grants)]
         edits = {grant.container: self._preparer.edits_for(grant) for grant in grants}
