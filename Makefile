@@ -24,7 +24,7 @@ test-gpu: $(READY)
 
 # Compares feasible nodes with kube-scheduler's on all cases, not only the quick subset.
 test-parity: $(READY)
-	PARITY_CASES=2000 $(BIN)/pytest tests/parity --timeout 3000 $(ARGS)
+	PARITY_CASES=2000 CLAIM_CASES=500 $(BIN)/pytest tests/parity --timeout 3000 $(ARGS)
 
 # 20,000 pods and 300 faults, with an auditor looking on. ARGS=--help lists the options.
 soak: $(READY)

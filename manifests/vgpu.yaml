@@ -152,6 +152,14 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
+  # The policy vgpu-claims narrows the first patch to a finalizer and an annotation.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  # From Kubernetes 1.36, writing an allocation or a reservation takes this too.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch, update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [get, list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceslices, devicetaintrules], verbs: [list, watch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes, vgpuqueues], verbs: [list, watch]}
   - {apiGroups: [vgpu.io], resources: [vgpunodes/status, vgpuqueues/status], verbs: [patch]}
   - {apiGroups: [vgpu.io], resources: [vgpureservations, vgpuactivities], verbs: [list, watch]}
@@ -577,6 +585,47 @@ webhooks:
           c.?resources.?limits.orValue({}).exists(name, name.startsWith('vgpu.io/')) ||
           c.?resources.?requests.orValue({}).exists(name, name.startsWith('vgpu.io/')))
           || ['vgpu.io/queue', 'vgpu.io/gang'].exists(key, key in object.metadata.?labels.orValue({}))
+  # Only a pod's claims say whether it is ours. So any pod with one is let in when we do not answer.
+  - name: pod-claims.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /pod-claims}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [vgpu-system]}
+    matchConditions:
+      - name: has-claims
+        expression: object.spec.?resourceClaims.orValue([]).size() > 0
+  # Checks the amounts, and saves those in `capacity`, which the API server may drop.
+  - name: claims.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    timeoutSeconds: 10
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /claims}
+    rules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [resourceclaims, resourceclaimtemplates]
+    matchConditions:
+      # An empty list comes as null, on which the next condition would fail.
+      - name: has-requests
+        expression: object.?spec.?spec.or(object.?spec).?devices.?requests.orValue(null) != null
+      - name: asks-for-our-gpus
+        expression: >-
+          object.?spec.?spec.or(object.?spec).?devices.?requests.orValue([]).exists(r,
+          r.?exactly.?deviceClassName.orValue('') == 'gpu.vgpu.io')
+      - name: is-new-or-applied-again
+        expression: oldObject == null || object.?spec != oldObject.?spec
   # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
   # A selector has no "or", so there are two. No namespace matches both.
   - name: queued.no-gpu.vgpu.io
@@ -892,6 +941,46 @@ spec:
 ---
 # Source: vgpu/templates/policies.yaml
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-claims
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourceclaims, resourceclaims/status]
+  variables:
+    - name: hasOurGpus
+      expression: >-
+        object.?status.?allocation.?devices.?results.orValue([]).exists(r, r.driver == 'gpu.vgpu.io')
+    - name: finalizer
+      expression: "'resource.kubernetes.io/delete-protection'"
+  validations:
+    - expression: >-
+        !variables.hasOurGpus || (oldObject.?status.?allocation.hasValue() &&
+        object.status.?reservedFor.orValue([]).all(pod,
+        pod in oldObject.status.?reservedFor.orValue([]))) || (request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed())
+      message: only the operator hands out gpu.vgpu.io; give the pod the schedulerName vgpu
+    - expression: >-
+        !variables.hasOurGpus || variables.finalizer in object.metadata.?finalizers.orValue([]) ||
+        !(variables.finalizer in oldObject.metadata.?finalizers.orValue([])) ||
+        (request.userInfo.username == 'system:serviceaccount:vgpu-system:vgpu-operator' || authorizer.group('vgpu.io').resource('vgpunodes').subresource('status').check('patch').allowed())
+      message: the claim still has its GPUs; delete its pods, and Kubernetes removes the finalizer
+    - expression: >-
+        request.userInfo.username != 'system:serviceaccount:vgpu-system:vgpu-operator' ||
+        (object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers.orValue([]).filter(f, f != variables.finalizer) ==
+        oldObject.metadata.?finalizers.orValue([]).filter(f, f != variables.finalizer) &&
+        [object, oldObject].all(claim, claim.metadata.?annotations.orValue({}).all(key,
+        key == 'vgpu.io/takeover' ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])))
+      message: the operator may change only a claim's status, its finalizer and vgpu.io/takeover
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: vgpu-pods
@@ -924,4 +1013,13 @@ metadata:
   name: vgpu-quota-order
 spec:
   policyName: vgpu-quota-order
+  validationActions: [Deny]
+---
+# Source: vgpu/templates/policies.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: vgpu-claims
+spec:
+  policyName: vgpu-claims
   validationActions: [Deny]

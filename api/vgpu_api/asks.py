@@ -34,6 +34,11 @@ class Ask(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     def whole(self) -> bool:
         return self.memory_percent == self.cores == 100
 
+    @property
+    def asker(self) -> str:
+        """A request of a claim that no one container has to itself is named CLAIM/REQUEST."""
+        return f"{'request' if '/' in self.container else 'container'} {self.container}"
+
     def memory_on(self, gpu_mib: int) -> int:
         return self.memory_mib or max(1, gpu_mib * self.memory_percent // 100)
 

@@ -94,9 +94,13 @@ def wanted_by(pod: Pod) -> Sizes:
 
 
 def resizable(pod: Pod) -> list[str]:
-    """The containers that last, and that have part of a GPU."""
-    wanted = map(asks.of_container, pod.spec.lasting_containers)
-    return [ask.container for ask in wanted if ask and not ask.whole]
+    """The containers that last, and that have part of a GPU or else GPUs from a claim."""
+    claimed = slices.of_pod(pod) if pod.spec.resource_claims else {}
+    return [
+        each.name
+        for each in pod.spec.lasting_containers
+        if (not ask.whole if (ask := asks.of_container(each)) else each.name in claimed)
+    ]
 
 
 def size_for(pod: Pod, container: str, size: str) -> int:

@@ -10,6 +10,7 @@ from vgpu_operator import metrics
 from vgpu_operator.actions.agent_reports import ReportEvictor
 from vgpu_operator.actions.barring import Barrier
 from vgpu_operator.actions.binding import Binder
+from vgpu_operator.actions.claim_release import ClaimReleaser
 from vgpu_operator.actions.dispatcher import Dispatcher
 from vgpu_operator.actions.job_tracking import FinalizerRepair
 from vgpu_operator.actions.preempting import Preemptor
@@ -105,7 +106,7 @@ class Leader:
             fields = self._informers.pending_pods
             await takeover.void_bindings(writer, fields=fields, schedulers=handlers.schedulers)
         # Our watch may lag behind the last leader's binds.
-        await self._informers.bound_pods.relist().wait()
+        await self._informers.relist_placed()
         if self._election.loose_ends and (growing := handlers.resized.growing()):
             await takeover.void_writes(writer, growing)
             await self._informers.bound_pods.relist().wait()
@@ -123,6 +124,7 @@ class Leader:
         await tasks.race(
             dispatcher.run(),
             Barrier(writer, handlers.planner).run(),
+            ClaimReleaser(writer, handlers).run(),
             VGPUNodeUsage(handlers, self._outbox).run(),
             self._report_queues_and_groups(dispatcher.stepped),
             self._report_evictor.run(),

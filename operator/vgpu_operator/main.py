@@ -24,6 +24,7 @@ from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.informers import Informers
 from vgpu_operator.webhook import quota_order
 from vgpu_operator.webhook.bindings import BindingReviewer
+from vgpu_operator.webhook.claims import ClaimReviewer
 from vgpu_operator.webhook.reviews import Reviewer
 from vgpu_operator.webhook.server import WebhookServer
 from vgpu_operator.webhook.trust import WebhookOptions, WebhookTrust
@@ -85,7 +86,7 @@ class Operator:
         self._leader = Leader(kube, self._handlers, self._informers, throttle, self._election)
         self._webhook = options.webhook and WebhookServer(
             WebhookTrust(serving_kube, options.webhook),
-            Reviewer(
+            reviewer := Reviewer(
                 options.webhook,
                 options.dialects,
                 self._handlers.schedulers,
@@ -95,6 +96,7 @@ class Operator:
                 ),
             ),
             BindingReviewer(self._handlers.pending),
+            ClaimReviewer(serving_kube, reviewer, self._handlers.schedulers),
         )
 
     async def run(self, *, until: asyncio.Event) -> None:

@@ -20,6 +20,7 @@ def test_check_prints_each_container_of_each_template():
     assert code == 0
     assert [" ".join(line.split()) for line in output.splitlines()] == [
         "OBJECT CONTAINER GPUS MEMORY EACH CORES EACH QUEUE GANG PRIORITY PLACEMENT",
+        "Pod/claim cuda 1 8192 MiB 30 default - 0",
         "Pod/hami cuda 1 3000 MiB 30 default - 0",
         "Deployment/inference server 1 12288 MiB 40 default - 0 placement=spread isolation=hard",
         "Job/tune worker 1 50% 50 default tune(2) 0",

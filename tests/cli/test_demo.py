@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support import dra
 from tests.support.chart import REPO
 from vgpu_cli.local import kubelet, programs
 
@@ -92,7 +93,10 @@ class KeptDemo:
     def until_done(self, name):
         """Waits as a newcomer would, for a name such as job.batch/tune."""
         conditions = {"pod": "Ready", "deployment.apps": "Available", "job.batch": "Complete"}
-        if (kind := name.partition("/")[0]) != "service":
+        if (kind := name.partition("/")[0]) not in (
+            "service",
+            "resourceclaimtemplate.resource.k8s.io",
+        ):
             self.expect(f"wait --timeout=120s --for=condition={conditions[kind]} {name}")
 
 
@@ -127,6 +131,8 @@ def test_a_deployment_without_gpus_runs_through_kube_scheduler(kept, applied):
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
 def test_each_example_runs_or_says_which_controller_it_needs(kept, applied, file):
+    if file.name == "claim.yaml" and not dra.IS_SERVED:
+        pytest.skip("this Kubernetes lacks resource.k8s.io/v1")
     if re.match(r"# Needs .* (operator|controller)", file.read_text()):
         assert "no matches for kind" in applied[file].stderr
         return

@@ -7,7 +7,6 @@ from tests.parity import staging
 from vgpu_api.client import paths
 from vgpu_api.k8s.pods import Pod
 from vgpu_operator.core.planner import Planner
-from vgpu_operator.parsing import pods as parse_pods
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.informers import Informers
 
@@ -48,9 +47,9 @@ async def compare(kube, kube_scheduler, scenario):
 
 async def our_feasible_nodes(kube):
     planner = Planner()
-    await Informers(kube, EventHandlers(planner)).load()
+    await Informers(kube, handlers := EventHandlers(planner)).load()
     pods = await kube.list(paths.PODS, Pod, {"fieldSelector": "spec.nodeName="})
     return {
         pod.name: {each.node.name for each in planner.view.verdicts(pod) if not each.reason}
-        for pod in map(parse_pods.waiting, pods)
+        for pod in map(handlers.parse_waiting, pods)
     }

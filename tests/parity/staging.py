@@ -19,9 +19,11 @@ _WAVES = (
         "csinodes": paths.STORAGE,
         "csistoragecapacities": paths.STORAGE,
         "volumeattachments": paths.STORAGE,
+        "deviceclasses": paths.DRA,
+        "resourceslices": paths.DRA,
     },
     {"pods": _CORE},
-    {"persistentvolumeclaims": _CORE},
+    {"persistentvolumeclaims": _CORE, "resourceclaims": paths.DRA},
     {"persistentvolumes": _CORE},
 )
 _GROUP_OF = {plural: group for wave in _WAVES for plural, group in wave.items()}

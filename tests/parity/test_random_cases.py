@@ -28,16 +28,21 @@ def partial_share(cases):
     return sum(case.partial for case in cases) / len(cases)
 
 
-def test_feasible_nodes_equal_kube_schedulers(cases, capsys):
+def report(cases, seeds, capsys):
+    """Prints the totals, and fails on any mismatch."""
     mismatches = [case for case in cases if case.ours != case.theirs]
     summary = (
-        f"{len(cases)} cases on {len(SEEDS)} clusters: {len(mismatches)} mismatches; "
+        f"{len(cases)} cases on {len(seeds)} clusters: {len(mismatches)} mismatches; "
         f"{partial_share(cases):.0%} of the sets hold some nodes but not all"
     )
     with capsys.disabled():
         print(f"\n{summary}")
     if mismatches:
         pytest.fail("\n\n".join([summary, *map(str, mismatches)]), pytrace=False)
+
+
+def test_feasible_nodes_equal_kube_schedulers(cases, capsys):
+    report(cases, SEEDS, capsys)
 
 
 @needs_many_cases

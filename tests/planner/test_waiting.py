@@ -130,8 +130,8 @@ def test_a_pod_that_breaks_the_planner_does_not_stop_the_next(plan, monkeypatch)
     ("manifest", "words"),
     [
         (
-            pod("p", spec={"resourceClaims": [{"name": "c"}]}),
-            "spec.resourceClaims is not supported",
+            pod("p", spec={"workloadRef": {"name": "w"}}),
+            "spec.workloadRef is not supported",
         ),
         (pod("p", spec={"volumes": [{"name": "v", "iscsi": {}}]}), r"spec.volumes\[0\].iscsi"),
         (

@@ -19,7 +19,8 @@ async def helm():
 async def render(*settings, with_tests=False):
     tests = [] if with_tests else ["--skip-tests"]
     command = [await helm(), "template", "vgpu", REPO / "manifests/chart", "--namespace", NAMESPACE]
-    command += ["--kube-version=1.34.0", "--set=createNamespace=true", *tests]
+    # The plain manifests are for every version that we support, so they have no DeviceClass.
+    command += ["--kube-version=1.30.0", "--set=createNamespace=true", *tests]
     flags = (each if each.startswith("--") else f"--set={each}" for each in settings)
     return subprocess.check_output([*command, *flags], text=True)
 

@@ -14,6 +14,7 @@ from vgpu_api import names, resizes
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_api.k8s import timestamp
+from vgpu_api.k8s.objects import Object
 from vgpu_api.k8s.pods import Pod
 from vgpu_cli.local.processes import VGPU, Processes, free_port
 
@@ -33,6 +34,10 @@ _EMPTIED = [
     "/apis/policy/v1/namespaces/default/poddisruptionbudgets",
     "/apis/coordination.k8s.io/v1/namespaces/default/leases",
     f"{paths.STORAGE}/storageclasses",
+    f"{paths.DRA}/namespaces/default/resourceclaims",
+    f"{paths.DRA}/namespaces/default/resourceclaimtemplates",
+    paths.RESOURCE_SLICES,
+    paths.DEVICE_CLASSES,
 ]
 
 
@@ -258,6 +263,10 @@ class Cluster:
         for namespace in {pod["metadata"]["namespace"] for pod in await self.pods()}:
             body = {"gracePeriodSeconds": 0}
             await self.kube.request("DELETE", paths.pods(namespace), body, timeout_s=120)
+        with contextlib.suppress(KubeError):
+            for claim in await self.kube.list(paths.RESOURCE_CLAIMS, Object):
+                path = paths.resource_claim(claim.metadata.namespace, claim.metadata.name)
+                await self.kube.patch(path, {"metadata": {"finalizers": None}})
         for path in _EMPTIED:
             with contextlib.suppress(KubeError):
                 await self.kube.request("DELETE", path, timeout_s=120)

@@ -78,14 +78,14 @@ class FakeApi:
         manifest = await self._admit("bind", path, body["metadata"])
         manifest["metadata"]["annotations"] |= body["metadata"]["annotations"]
         manifest["spec"]["nodeName"] = body["target"]["name"]
-        manifest["status"] = {"startTime": self.timestamp()}
+        manifest["status"] = _claims_in(manifest) | {"startTime": self.timestamp()}
         self.on_bind(manifest)
         self.store(manifest)
         return b""
 
     async def patch(self, path, body, style="merge"):
         if "/vgpunodes/" in path:
-            await self._let_through(write := Write("record-move", path.split("/")[-2]))
+            await self.let_through(write := Write("record-move", path.split("/")[-2]))
             self.writes.append(write)
             self.moves.setdefault(write.pod, {}).update(body["status"]["usage"]["moves"])
             return b""
@@ -104,14 +104,14 @@ class FakeApi:
         self.store(manifest)
         return b""
 
-    async def _let_through(self, write):
+    async def let_through(self, write):
         if (interference := self.interfere(write)) is self.HANG:
             await asyncio.Event().wait()
         if interference:
             raise interference
 
     async def _admit(self, kind, path, preconditions):
-        await self._let_through(write := Write(kind, _name_in(path)))
+        await self.let_through(write := Write(kind, _name_in(path)))
         if (manifest := self.manifests.get(write.pod)) is None:
             raise KubeError(404, "not found")
         version = manifest["metadata"]["resourceVersion"]
@@ -123,3 +123,8 @@ class FakeApi:
 
 def _name_in(path):
     return path.split("/pods/")[1].split("/")[0]
+
+
+def _claims_in(manifest):
+    made = manifest.get("status", {}).get("resourceClaimStatuses")
+    return {"resourceClaimStatuses": made} if made else {}

@@ -198,7 +198,7 @@ class Plan:
     def successor(self, order=list, *, prepare=_ignore, **queues):
         """A new leader, with only what the cluster stores. Keywords change queues first."""
         policy, cpu_time = self._settings
-        plan = Plan(policy, cpu_time=cpu_time)
+        plan = type(self)(policy, cpu_time=cpu_time)
         plan.api.clock, plan.api.on_bind, plan.now = (
             itertools.count(next(self.api.clock)),
             self.api.on_bind,
@@ -225,10 +225,14 @@ class Plan:
             plan.add_owner(owner)
         for name in order(self.manifests):
             plan.api.store(copy.deepcopy(self.manifests[name]))
+        self._hand_over(plan)
         plan._loop.run_ready()
         prepare(plan.planner)
         plan.handlers.begin_term()
         return plan
+
+    def _hand_over(self, successor):
+        """For a subclass whose cluster stores more."""
 
     # What the leader does about it.
 

@@ -10,6 +10,7 @@ VOLUMES = "/api/v1/persistentvolumes"
 STORAGE = "/apis/storage.k8s.io/v1"
 DRA = "/apis/resource.k8s.io/v1"
 RESOURCE_CLAIMS = f"{DRA}/resourceclaims"
+CLAIM_TEMPLATES = f"{DRA}/resourceclaimtemplates"
 RESOURCE_SLICES = f"{DRA}/resourceslices"
 DEVICE_CLASSES = f"{DRA}/deviceclasses"
 ADMISSION = "/apis/admissionregistration.k8s.io/v1"
@@ -44,3 +45,7 @@ def claim(namespace: str, name: str) -> str:
 
 def resource_claim(namespace: str, name: str) -> str:
     return f"{DRA}/namespaces/{namespace}/resourceclaims/{name}"
+
+
+def claim_template(namespace: str, name: str) -> str:
+    return f"{DRA}/namespaces/{namespace}/resourceclaimtemplates/{name}"

@@ -90,9 +90,13 @@ class Constraint(Model, frozen=True):
 class DeviceClaim(Model, frozen=True):
     """A claim's `spec.devices`."""
 
-    requests: tuple[DeviceRequest, ...] = ()
+    listed: tuple[DeviceRequest, ...] | None = msgspec.field(default=None, name="requests")
     constraints: tuple[Constraint, ...] = ()
     config: tuple[Config, ...] = ()
+
+    @property
+    def requests(self) -> tuple[DeviceRequest, ...]:
+        return self.listed or ()  # The API server writes an empty list as null.
 
 
 class ResourceClaimSpec(Model, frozen=True):
@@ -110,6 +114,7 @@ class Result(Model, frozen=True):
     device: str
     admin_access: bool = False
     binding_conditions: tuple[str, ...] = ()
+    share_id: str = msgspec.field(default="", name="shareID")
 
     @property
     def id(self) -> DeviceId:
@@ -208,6 +213,10 @@ class DeviceTaint(Model, frozen=True):
 
     effect: str = ""
 
+    @property
+    def repels(self) -> bool:
+        return self.effect in ("NoSchedule", "NoExecute")
+
 
 class Device(Model, frozen=True):
     """A device that a driver publishes. A name without a domain is in the driver's."""
@@ -231,21 +240,49 @@ class Pool(Model, frozen=True):
 
 
 class ResourceSliceSpec(Model, frozen=True):
-    """A ResourceSlice's `spec`. One of four fields says which nodes can use its devices."""
+    """A ResourceSlice's `spec`. It names no node where several can use its devices."""
 
     driver: str = ""
     pool: Pool = Pool()
     node_name: str = ""
-    node_selector: NodeSelector | None = None
-    all_nodes: bool = False
-    per_device_node_selection: bool = False
-    devices: tuple[Device, ...] = ()
+    listed: tuple[Device, ...] | None = msgspec.field(default=None, name="devices")
+
+    @property
+    def devices(self) -> tuple[Device, ...]:
+        return self.listed or ()  # The API server writes an empty list as null.
 
 
 class ResourceSlice(Object, frozen=True):
     """Devices that a DRA driver publishes."""
 
     spec: ResourceSliceSpec = ResourceSliceSpec()
+
+
+class TaintSelector(Model, frozen=True):
+    """The devices that a DeviceTaintRule is about. A field that is left out selects all."""
+
+    driver: str = ""
+    pool: str = ""
+    device: str = ""
+
+
+class DeviceTaintRuleSpec(Model, frozen=True):
+    """A DeviceTaintRule's `spec`."""
+
+    device_selector: TaintSelector | None = None
+    taint: DeviceTaint = DeviceTaint()
+
+
+class DeviceTaintRule(Object, frozen=True):
+    """An administrator's taint on devices."""
+
+    spec: DeviceTaintRuleSpec = DeviceTaintRuleSpec()
+
+    def taints(self, device: DeviceId) -> bool:
+        if (selector := self.spec.device_selector) is None or not self.spec.taint.repels:
+            return False
+        pairs = zip((selector.driver, selector.pool, selector.device), device, strict=True)
+        return all(wanted in ("", given) for wanted, given in pairs)
 
 
 def claim_names(pod: Pod) -> dict[str, str | None]:

@@ -116,8 +116,9 @@ class _Search:
         named = str(runtime.get("kind", "ClusterTrainingRuntime")), str(runtime.get("name"))
         if runtime and named not in given and not has_gpus:
             yield self._doubt(f"its pods come from {'/'.join(named)}; add that to the inputs")
-        if any(_mapping(draft.body.get("spec")).get("resourceClaims") for draft in self.drafts):
-            yield self._doubt("its resourceClaims may hold GPUs, which vgpu does not assign")
+        if missing := sorted({each for draft in self.drafts for each in _claims(draft)} - given):
+            what = "/".join(missing[0])
+            yield self._doubt(f"its resourceClaims may hold GPUs; add {what} to the inputs")
 
     def _doubt(self, reason: str) -> Doubt:
         return Doubt(self._source, self._title, reason)
@@ -207,6 +208,16 @@ def _asks_for_gpus(resources: object) -> bool:
 def _containers(spec: object) -> list[Body]:
     lists = (_mapping(spec).get(key) for key in ("containers", "initContainers"))
     return [each for some in lists if isinstance(some, list) for each in some if _mapping(each)]
+
+
+def _claims(draft: Draft) -> Iterator[tuple[str, str]]:
+    """The kind and the name of what each of its claims comes from."""
+    entries = _mapping(draft.body.get("spec")).get("resourceClaims")
+    for entry in map(_mapping, entries if isinstance(entries, list) else ()):
+        if name := entry.get("resourceClaimName"):
+            yield "ResourceClaim", str(name)
+        else:
+            yield "ResourceClaimTemplate", str(entry.get("resourceClaimTemplateName"))
 
 
 def _metadata(value: Body) -> Body:

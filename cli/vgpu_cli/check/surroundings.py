@@ -10,6 +10,7 @@ from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.objects import Body, Metadata, Object, Owner
 from vgpu_api.k8s.policies import ForeignObject, PriorityClass, VGPUQueue
 from vgpu_cli.check import controllers
+from vgpu_cli.check.claims import ClaimSpecs
 from vgpu_cli.check.drafts import Draft
 from vgpu_cli.check.files import Manifest
 from vgpu_cli.check.kueue import Kueue, KueueObject
@@ -36,7 +37,8 @@ class Surroundings:
     def __init__(
         self, inputs: list[Manifest], drafts: list[Draft], namespace: str, dialects: DialectOptions
     ) -> None:
-        self.errors: list[str] = []
+        self.claims = ClaimSpecs(inputs, namespace)
+        self.errors = list(self.claims.errors)
         self._inputs = [*filter(None, map(_group_of, drafts)), *inputs]
         self._namespace = namespace
         self._by_name = {(each.kind, self._home_of(each.body), each.name): each for each in inputs}

@@ -44,7 +44,7 @@ def explain(
     from vgpu_cli.views.reader import Reader
 
     async def command() -> None:
-        written, _ = in_all(files.read(file) if file else [])
+        written, _ = in_all(inputs := files.read(file) if file else [])
         if file and not written:
             raise InvalidError(f"{file.name} holds no Pod or pod template")
         async with Reader.connect(Target(kubeconfig, context)) as kube:
@@ -65,7 +65,7 @@ def explain(
                 )
             else:
                 cluster.require_whole("-f", "run vgpu check, or submit it and explain its pod")
-                reports = drafts.explain(cluster, written)
+                reports = drafts.explain(cluster, written, inputs)
         if by_label:
             for report in reports:
                 verdicts.count_by(report, cluster.handlers, by_label)

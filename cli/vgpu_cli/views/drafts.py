@@ -1,6 +1,6 @@
 """What the planner would make of manifests that have not been submitted."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -9,45 +9,62 @@ from vgpu_api.client import events
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s import pods
 from vgpu_cli import manifests
+from vgpu_cli.check.claims import ClaimSpecs
 from vgpu_cli.check.drafts import Draft
+from vgpu_cli.check.files import Manifest
 from vgpu_cli.views.snapshot import Snapshot
 from vgpu_cli.views.verdicts import Explanation, of_pod
 from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.parsing import declarations
 
 
-def explain(cluster: Snapshot, written: list[Draft]) -> list[Explanation]:
+def explain(
+    cluster: Snapshot, written: list[Draft], inputs: Iterable[Manifest] = ()
+) -> list[Explanation]:
     """Manifests first go through the webhook's code, as they would on being submitted.
 
     Each is judged against the cluster as it is, but those of one gang are judged together.
+    The `inputs` may have their claims and templates.
     """
-    drafts = [_admitted(cluster, each, number) for number, each in enumerate(written)]
+    if (claims := cluster.claim_specs(inputs)).errors:
+        raise InvalidError(claims.errors[0])
+    drafts = [_admitted(cluster, claims, each, number) for number, each in enumerate(written)]
     admitted = [draft[0] for draft in drafts if not isinstance(draft, Explanation)]
+    submitted = {}
     for pod in [*admitted, *_replicas(admitted)]:
-        cluster.handlers.pending_pod(pod)
+        submitted[pod.metadata.uid], made = claims.made_for(pod)
+        for claim in made:
+            if claim.key not in cluster.handlers.claims.items:
+                cluster.handlers.claims.claim_seen(claim)
+        cluster.handlers.pending_pod(submitted[pod.metadata.uid])
     return [
         draft
         if isinstance(draft, Explanation)
-        else msgspec.structs.replace(of_pod(cluster.handlers, draft[0]), warnings=draft[1])
+        else msgspec.structs.replace(
+            of_pod(cluster.handlers, submitted[draft[0].metadata.uid]), warnings=draft[1]
+        )
         for draft in drafts
     ]
 
 
 def refused(cluster: Snapshot, written: list[Draft]) -> list[Explanation]:
     """Explains only those that the webhook would refuse, which takes no view of the cluster."""
-    drafts = (_admitted(cluster, each, number) for number, each in enumerate(written))
+    claims = cluster.claim_specs(())
+    drafts = (_admitted(cluster, claims, each, number) for number, each in enumerate(written))
     return [draft for draft in drafts if isinstance(draft, Explanation)]
 
 
 def _admitted(
-    cluster: Snapshot, draft: Draft, number: int
+    cluster: Snapshot, claims: ClaimSpecs, draft: Draft, number: int
 ) -> tuple[pods.Pod, list[str]] | Explanation:
     body = draft.body
     own = {"uid": f"draft-{number}", "creationTimestamp": events.now()}
     body["metadata"] = {"name": "unnamed", "namespace": cluster.namespace} | body["metadata"] | own
     try:
         draft.check_fields()
-        warnings = manifests.admit(body, cluster.handlers.dialects, cluster.handlers.schedulers)
+        warnings = manifests.admit(
+            body, cluster.handlers.dialects, cluster.handlers.schedulers, claims
+        )
         if names.ASKED in body["metadata"].get("annotations", ()):
             warnings.append("it was translated, as it would be only in a namespace that is adopted")
         if cluster.is_whole and (named := body["spec"].get("priorityClassName")):

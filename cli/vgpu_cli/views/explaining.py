@@ -23,7 +23,7 @@ Directory = dict[tuple[str, str], str]
 """By namespace and the name that was asked for, a pod's name."""
 
 _POD = ("", "po", "pod", "pods")
-_NEVER_IN_LINE = (Code.NEVER_FITS, Code.VOLUME_NOT_READY)
+_NEVER_IN_LINE = (Code.NEVER_FITS, Code.VOLUME_NOT_READY, Code.CLAIM_NOT_READY)
 
 
 class Subject(NamedTuple):

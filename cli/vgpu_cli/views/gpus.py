@@ -20,6 +20,7 @@ from vgpu_operator.watch.event_handlers import EventHandlers
 
 _BAR = 10
 _RESERVATION = "reservation"
+_CLAIM = "claim"
 
 
 class Holder(Report, kw_only=True):
@@ -28,13 +29,15 @@ class Holder(Report, kw_only=True):
     pod: str
     memory_mib: int = msgspec.field(name="memoryMiB")
     cores: int
-    kept: str = ""  # "fence" or "hold", for a pod that is not there yet, or "reservation".
+    kept: str = ""
+    """A "fence" or a "hold" for a pod that is not there yet, a "reservation", or a "claim"."""
 
     def __str__(self) -> str:
         if self.kept == _RESERVATION:
             return f"{self.kept} {self.pod}"
         amounts = f"{self.memory_mib} MiB" + (f", {self.cores}%" if self.cores else "")
-        return (f"{self.kept} for " if self.kept else "") + f"{self.pod} ({amounts})"
+        kind = f"{self.kept} " if self.kept == _CLAIM else self.kept and f"{self.kept} for "
+        return f"{kind}{self.pod} ({amounts})"
 
 
 class GpuReport(Report, kw_only=True):
@@ -107,7 +110,7 @@ def holders_of(node: NodeInfo, gpu: Gpu, namespace: str | None = None) -> list[H
 
 def _kept_by(allocation: Allocation) -> str:
     if not allocation.is_tentative:
-        return ""
+        return _CLAIM if allocation.owner is Owner.GPU_CLAIM else ""
     if allocation.owner is Owner.RESERVATION:
         return _RESERVATION
     return "fence" if allocation.state is State.FENCED else "hold"

@@ -99,7 +99,7 @@ def _judge(
     draft.check_fields()
     owners = around.complete(draft)
     written = msgspec.convert(draft.body, pods.Pod)
-    report.warnings = manifests.admit(draft.body, dialects, schedulers)
+    report.warnings = manifests.admit(draft.body, dialects, schedulers, around.claims)
     pod = msgspec.convert(draft.body, pods.Pod)
     report.scheduler = pod.spec.scheduler_name or names.DEFAULT_SCHEDULER
     report.priority_class = pod.spec.priority_class_name
@@ -110,7 +110,10 @@ def _judge(
         # The webhook lets a pod in that has an unsupported field, but it would never run.
         read = owners if declarations.owner_to_read(pod) else ()
         pending = parse_pods.waiting(pod, read)
-        asks = pending.shape.asks
+        claimed = around.claims.claimed_by(pod)
+        if claimed and claimed.unsupported:
+            raise InvalidError(claimed.unsupported)
+        asks = [*pending.shape.asks, *(claimed.asks.values() if claimed else ())]
         if pool := pending.shape.gpu_rules.pool:
             report.placement[names.POOL] = pool
         _add_standing(report, pending, around)

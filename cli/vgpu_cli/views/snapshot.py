@@ -1,6 +1,6 @@
 """Reads a cluster once, into the planner that the operator uses."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vgpu_api.client import paths, preflight
@@ -8,6 +8,9 @@ from vgpu_api.client.kube import Kube
 from vgpu_api.client.kubeconfig import Target
 from vgpu_api.errors import InvalidError, SetupError
 from vgpu_api.k8s.objects import Object
+from vgpu_api.k8s.resource_claims import ResourceClaimTemplate
+from vgpu_cli.check.claims import ClaimSpecs
+from vgpu_cli.check.files import Manifest
 from vgpu_cli.views import reader
 from vgpu_cli.views.reader import Reader
 from vgpu_operator.core.planner import Planner
@@ -25,12 +28,18 @@ class Snapshot(NamedTuple):
     policies: PolicyInformers
     is_whole: bool = True  # Otherwise it has only one namespace's pods, and can plan nothing.
     unread: frozenset[str] = frozenset()
+    claim_templates: Sequence[ResourceClaimTemplate] = ()
 
     def priority_of(self, name: str) -> dict[str, object]:
         """What the API server would fill in for a priorityClassName."""
         if (found := self.policies.classes.items.get(name)) is None:
             raise InvalidError(f"there is no PriorityClass {name}")
         return {"priority": found.value, "preemptionPolicy": found.preemption_policy}
+
+    def claim_specs(self, inputs: Iterable[Manifest]) -> ClaimSpecs:
+        known = self.handlers.claims
+        stored = *known.items.values(), *self.claim_templates
+        return ClaimSpecs(inputs, self.namespace, stored, known.classes.values())
 
     def require_whole(self, what: str, instead: str) -> None:
         if not self.is_whole:
@@ -73,4 +82,5 @@ async def _whole(kube: Kube, handlers: EventHandlers, namespace: str) -> Snapsho
     await preflight.check(kube)
     await (informers := Informers(kube, handlers)).load()
     handlers.begin_term()
-    return Snapshot(handlers, namespace, informers.policies)
+    templates = await reader.if_allowed(kube.list(paths.CLAIM_TEMPLATES, ResourceClaimTemplate))
+    return Snapshot(handlers, namespace, informers.policies, claim_templates=templates or ())

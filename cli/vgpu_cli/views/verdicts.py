@@ -16,7 +16,6 @@ from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Eviction
 from vgpu_operator.core.model.requests import Plan, eviction_of
 from vgpu_operator.core.view import NodeVerdict
-from vgpu_operator.parsing import pods as parse_pods
 from vgpu_operator.watch.event_handlers import EventHandlers
 
 _NODES_PER_CAUSE = 10
@@ -101,7 +100,11 @@ def without_planning(handlers: EventHandlers, pod: pods.Pod) -> Explanation | No
 
 
 def _as_pending(handlers: EventHandlers, pod: pods.Pod) -> PendingPod:
-    return parse_pods.waiting(pod, handlers.owners.of_pending(pod, handlers.pending_pod) or ())
+    pending = handlers.parse_waiting(
+        pod, handlers.owners.of_pending(pod, handlers.pending_pod) or ()
+    )
+    assert pending  # A snapshot has read the devices.
+    return pending
 
 
 def _resize_of(pod: pods.Pod) -> str:

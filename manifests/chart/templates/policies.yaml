@@ -165,7 +165,46 @@ spec:
         key in ['vgpu.io/quota-order', 'vgpu.io/woken'] ||
         object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))
       message: the operator may change only the annotations vgpu.io/quota-order and vgpu.io/woken
-{{- range list "vgpu-pods" "vgpu-bindings" "vgpu-agents" "vgpu-quota-order" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: vgpu-claims
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourceclaims, resourceclaims/status]
+  variables:
+    - name: hasOurGpus
+      expression: >-
+        object.?status.?allocation.?devices.?results.orValue([]).exists(r, r.driver == 'gpu.vgpu.io')
+    - name: finalizer
+      expression: "'resource.kubernetes.io/delete-protection'"
+  validations:
+    - expression: >-
+        !variables.hasOurGpus || (oldObject.?status.?allocation.hasValue() &&
+        object.status.?reservedFor.orValue([]).all(pod,
+        pod in oldObject.status.?reservedFor.orValue([]))) || {{ include "vgpu.isOperator" . }}
+      message: only the operator hands out gpu.vgpu.io; give the pod the schedulerName vgpu
+    - expression: >-
+        !variables.hasOurGpus || variables.finalizer in object.metadata.?finalizers.orValue([]) ||
+        !(variables.finalizer in oldObject.metadata.?finalizers.orValue([])) ||
+        {{ include "vgpu.isOperator" . }}
+      message: the claim still has its GPUs; delete its pods, and Kubernetes removes the finalizer
+    - expression: >-
+        request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:vgpu-operator' ||
+        (object.metadata.?labels == oldObject.metadata.?labels &&
+        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences &&
+        object.metadata.?finalizers.orValue([]).filter(f, f != variables.finalizer) ==
+        oldObject.metadata.?finalizers.orValue([]).filter(f, f != variables.finalizer) &&
+        [object, oldObject].all(claim, claim.metadata.?annotations.orValue({}).all(key,
+        key == 'vgpu.io/takeover' ||
+        object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key])))
+      message: the operator may change only a claim's status, its finalizer and vgpu.io/takeover
+{{- range list "vgpu-pods" "vgpu-bindings" "vgpu-agents" "vgpu-quota-order" "vgpu-claims" }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -58,6 +58,43 @@ webhooks:
         expression: >-
           {{- include "vgpu.asksForSlices" . | nindent 10 }}
           || ['vgpu.io/queue', 'vgpu.io/gang'].exists(key, key in object.metadata.?labels.orValue({}))
+  # Only a pod's claims say whether it is ours. So any pod with one is let in when we do not answer.
+  - name: pod-claims.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    reinvocationPolicy: IfNeeded
+    sideEffects: None
+    timeoutSeconds: 5
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: {{ .Release.Namespace }}, path: /pod-claims}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+    matchConditions:
+      - name: has-claims
+        expression: object.spec.?resourceClaims.orValue([]).size() > 0
+  # Checks the amounts, and saves those in `capacity`, which the API server may drop.
+  - name: claims.vgpu.io
+    {{- include "vgpu.webhookCall" . | nindent 4 }}
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: {{ .Release.Namespace }}, path: /claims}
+    rules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [CREATE, UPDATE]
+        resources: [resourceclaims, resourceclaimtemplates]
+    matchConditions:
+      # An empty list comes as null, on which the next condition would fail.
+      - name: has-requests
+        expression: object.?spec.?spec.or(object.?spec).?devices.?requests.orValue(null) != null
+      - name: asks-for-our-gpus
+        expression: >-
+          object.?spec.?spec.or(object.?spec).?devices.?requests.orValue([]).exists(r,
+          r.?exactly.?deviceClassName.orValue('') == 'gpu.vgpu.io')
+      - name: is-new-or-applied-again
+        expression: oldObject == null || object.?spec != oldObject.?spec
   # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
   # A selector has no "or", so there are two. No namespace matches both.
   - name: queued.no-gpu.vgpu.io

@@ -79,4 +79,6 @@ class ReportEvictor:
         if vgpunode is None or report not in vgpunode.status.reports or allocation is None:
             return None
         is_running = allocation.state in (State.BOUND, State.EVICTING)
-        return allocation if is_running and allocation.node == node and allocation.slices else None
+        return (
+            allocation if is_running and allocation.node == node and allocation.uses_gpus else None
+        )

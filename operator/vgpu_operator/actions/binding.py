@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from vgpu_api import names, slices
@@ -13,6 +13,7 @@ from vgpu_api.process import tasks
 from vgpu_api.slices import Assignment
 from vgpu_operator import metrics
 from vgpu_operator.actions import gang_marks
+from vgpu_operator.actions.claim_binding import ClaimBinder
 from vgpu_operator.actions.volume_binding import VolumeBinder, VolumeError
 from vgpu_operator.core.decisions import Bind
 from vgpu_operator.core.model.allocations import Allocation, State
@@ -32,6 +33,7 @@ _MOST_IN_FLIGHT = 64
 _MOST_OF_ONE_GANG = 16  # The rest is left for other pods.
 _BACKOFF_AFTER_REFUSAL_S = 10
 _BACKOFF_AFTER_VOLUME_ERROR_S = 1
+_BACKOFF_AFTER_CLAIM_ERROR_S = 2
 _LAST_ANSWERS_S = 1
 _ASK_EVERY_S = 0.05
 _MOST_ASKS_PER_S = 500
@@ -63,6 +65,7 @@ class Binder:
         self._bound_pods = informers.bound_pods
         self._pod_status = pod_status
         self._volumes = VolumeBinder(writer, self._view.storage, informers.storage_changed)
+        self._claims = ClaimBinder(writer, handlers)
         self._in_flight = asyncio.Semaphore(_MOST_IN_FLIGHT)
         self._tasks: dict[asyncio.Task[None], Bind] = {}
 
@@ -93,12 +96,17 @@ class Binder:
                 self._planner.bind_failed(pod.uid)
 
     async def _see_through(self, decision: Bind) -> None:
-        """No pod of a gang is bound until all of them have their volumes."""
+        """No pod of a gang is bound until all of them have their volumes and their claims."""
         began, placements = time.monotonic(), decision.placements
-        with_claims = [allocation for _, allocation in placements if allocation.volume_choices]
-        if with_claims and not all(await asyncio.gather(*map(self._bind_volumes, with_claims))):
+        with_volumes = [allocation for _, allocation in placements if allocation.volume_choices]
+        if with_volumes and not all(await asyncio.gather(*map(self._bind_volumes, with_volumes))):
             for pod, _ in placements:
                 self._planner.bind_failed(pod.uid, _BACKOFF_AFTER_VOLUME_ERROR_S)
+        elif any(each.resource_claims for _, each in placements) and (
+            why := await self._bind_claims(placements)
+        ):
+            for _, allocation in placements:
+                self._give_up(allocation, why, _BACKOFF_AFTER_CLAIM_ERROR_S)
         elif not await self._is_permitted(decision):
             for pod, _ in placements:
                 self._planner.bind_failed(pod.uid)
@@ -107,6 +115,10 @@ class Binder:
         else:
             shared, workers = iter(placements), min(len(placements), _MOST_OF_ONE_GANG)
             await asyncio.gather(*(self._bind_each(shared, began) for _ in range(workers)))
+
+    async def _bind_claims(self, placements: Sequence[Placement]) -> str:
+        async with self._in_flight:  # Or the planner would run far ahead of these writes.
+            return await self._claims.bind(placements)
 
     async def _is_permitted(self, decision: Bind) -> bool:
         """Waits while another scheduler could be giving the same room to a pod of its own."""
@@ -128,11 +140,11 @@ class Binder:
         pod, given = placement
         noted = {}
         replaces = self._view.predecessor_of(pod.uid)
-        if given.slices or pod.membership.gang or replaces:
+        if given.slices or given.resource_claims or pod.membership.gang or replaces:
             assignment = Assignment(
                 1,
                 given.uid,
-                given.slices,
+                self._claims.slices_of(given) if given.resource_claims else given.slices,
                 given.queue,
                 given.charge,
                 given.gang_size,
@@ -193,7 +205,7 @@ class Binder:
         if (pending := self._handlers.pending.get(uid)) is None:
             return await self._settle(allocation, noted, path)
         # The node may have closed while this Binding waited for its turn or for a volume.
-        if not may_have_landed and (why := self._view.node(allocation.node).closure_to(allocation)):
+        if not may_have_landed and (why := self._obstacle_to(allocation)):
             self._give_up(allocation, why, backoff_s=0)
             return False
         listings, body = self._bound_pods.listings, _binding(allocation, noted, pending.version)
@@ -226,6 +238,10 @@ class Binder:
         self._handlers.pending_pod_gone(uid)
         self._planner.bind_failed(uid)
         return False
+
+    def _obstacle_to(self, allocation: Allocation) -> str:
+        closure = self._view.node(allocation.node).closure_to(allocation)
+        return closure or self._claims.obstacle_to(allocation)
 
     def _leave_to_watch(self, uid: str, listings: int) -> None:
         self._handlers.pending_pod_gone(uid)

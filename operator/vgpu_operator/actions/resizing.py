@@ -62,9 +62,11 @@ class Resizer:
         """Goes on until it lands or the pod changes, since only then is a growth's fate known."""
         after, subject = decision.after, Subject.of("Pod", pod.source)
         noted = {names.RESIZE_RECORD: msgspec.json.encode(decision.record).decode()}
-        if after.slices != pod.assignment.containers:
+        # Where a pod has claims, the annotation and the ledger do not list the same names.
+        before = pod.assignment.containers
+        if before != (held := {name: after.slices.get(name, before[name]) for name in before}):
             assignment = msgspec.structs.replace(
-                pod.assignment, containers=after.slices, charge=after.charge
+                pod.assignment, containers=held, charge=after.charge
             )
             noted[names.SLICES] = slices.encode(assignment)
         patch = {"metadata": {"resourceVersion": decision.version, "annotations": noted}}

@@ -13,6 +13,7 @@ from vgpu_api.moves import MoveRecord
 from vgpu_api.vgpunodes import ResizeReport
 from vgpu_operator.core.background import Background
 from vgpu_operator.core.cache.cache import Cache
+from vgpu_operator.core.cache.claim_holders import ClaimHolders
 from vgpu_operator.core.cycle import Cycle
 from vgpu_operator.core.decisions import (
     Bind,
@@ -25,6 +26,7 @@ from vgpu_operator.core.decisions import (
     Unschedulable,
 )
 from vgpu_operator.core.model.allocations import Allocation, State
+from vgpu_operator.core.model.devices import Offers
 from vgpu_operator.core.model.gangs import Group
 from vgpu_operator.core.model.nodes import Inventory, Node
 from vgpu_operator.core.model.pods import Labels, PendingPod
@@ -33,6 +35,7 @@ from vgpu_operator.core.model.queue_tree import Queue
 from vgpu_operator.core.model.reasons import ClusterEvent, Code
 from vgpu_operator.core.model.reservations import Reservation
 from vgpu_operator.core.model.resizes import Limit, Wish
+from vgpu_operator.core.model.resource_claims import AllocatedClaim
 from vgpu_operator.core.model.rivals import Bars, Permit, Rival
 from vgpu_operator.core.moves.open_moves import OpenMoves
 from vgpu_operator.core.nominations import recovery
@@ -132,6 +135,7 @@ class Planner:
         replacements, growths = Replacements(cache, timers), GrowthFences(cache, timers)
         self._fences = Fences(cache, self._starvation, replacements, reservations, growths)
         self._resizes = Resizes(cache, growths, reservations.room, timers, decisions)
+        self._claim_holders = ClaimHolders(cache, self._observe)
         self._moves = OpenMoves(
             cache=cache,
             queue=queue,
@@ -234,6 +238,16 @@ class Planner:
         self._hints.changed(ClusterEvent.STORAGE)
 
     @_event
+    def set_offers(self, node: str, offers: Offers | None) -> None:
+        """`offers` has the devices that other drivers publish for the node."""
+        self._cache.set_offers(node, offers)
+        self._node_changed(node)
+
+    @_event
+    def set_allocated_claim(self, key: str, claim: AllocatedClaim | None) -> None:
+        self._claim_holders.set_claim(key, claim)
+
+    @_event
     def set_queues(self, queues: Iterable[Queue]) -> None:
         usage, before = self._cache.queue_usage, self._cache.queue_usage.tree
         if usage.set_queues(queues):
@@ -318,7 +332,10 @@ class Planner:
         self._withdraw(allocation.uid)
         if allocation.uid not in self._cache.allocations and allocation.counts.room:
             self._policy.saw(allocation)
-        self._cache.observe(self._resizes.seen(allocation, wish) if wish else allocation)
+        if allocation.resource_claims:
+            self._claim_holders.pod_seen(allocation, wish)
+        else:
+            self._observe(allocation, wish)
 
     @_event
     def bound_pod_gone(self, uid: str) -> None:
@@ -409,6 +426,7 @@ class Planner:
         self._pre_enqueue.collected.resume()
         self._pre_enqueue.groups_changed()
         self._reservations.forget()
+        self._claim_holders.catch_up()
         self._cache.catch_up()
         self._idle_work.review_all()
         self._catch_up()
@@ -434,6 +452,7 @@ class Planner:
     def stand_by(self) -> None:
         """Takes the place of `step` between terms, or the notes of changes would pile up."""
         self._timers.run_due()
+        self._claim_holders.catch_up()
         self._pre_enqueue.collected.forget_all()
         self._cache.queue_usage.changed_gangs.clear()  # `begin_term` looks at every gang.
         self._fences.lift_all()
@@ -474,6 +493,7 @@ class Planner:
         return any(chore() for chore in self._chores) or self._background.run_quantum()
 
     def _catch_up(self) -> None:
+        self._claim_holders.catch_up()
         self._cache.catch_up()
         self._idle_work.catch_up()
         if self._reservations.is_due:
@@ -503,6 +523,9 @@ class Planner:
                 case _:
                     return decision
         return None
+
+    def _observe(self, allocation: Allocation, wish: Wish | None) -> None:
+        self._cache.observe(self._resizes.seen(allocation, wish) if wish else allocation)
 
     def _withdraw(self, uid: str) -> None:
         if nomination := self._nominator.by_pod.get(uid):

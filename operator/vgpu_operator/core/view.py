@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vgpu_api import slices
 from vgpu_api.fences import FenceRecord
 from vgpu_api.moves import MoveRecord
+from vgpu_api.slices import Slices
+from vgpu_operator.core.cache import charges
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.gangs import Member, earliest_wave, latest_wave
@@ -135,7 +138,7 @@ class View:
         """Each `idleAfter` that some pod on the node has, in seconds."""
         usage = self._cache.queue_usage
         uids = self.node(node).allocations if usage.tree.has_idle_after else ()
-        leaves = {pod.queue for pod in map(usage.members.get, uids) if pod and pod.slices}
+        leaves = {pod.queue for pod in map(usage.members.get, uids) if pod and pod.uses_gpus}
         return sorted(set(map(usage.tree.idle_after_s, leaves)) - {0})
 
     def queue_of(self, pod: PendingPod) -> str:
@@ -148,6 +151,10 @@ class View:
     def queue_charged_for(self, allocation: Allocation) -> str:
         """It is empty for another scheduler's pod."""
         return self._cache.queue_usage.members.get(allocation.uid, allocation).queue
+
+    def charge_for(self, node: str, held: Slices) -> int:
+        loads = slices.loads(each for some in held.values() for each in some)
+        return charges.of_loads(loads, self.node(node).gpus)
 
     def queue_refusal(self, membership: Membership, namespace: str) -> str:
         """Why a new pod may not use its queue, if it may not. Any thread may ask this."""
@@ -227,7 +234,9 @@ class View:
         ledger, entry = self._cache.ledger, self._queue.entry_of.get(pod.uid)
         with ledger.without(self._kept_for(entry) if entry else ()):
             key = entry.requester.domain_key if entry else ""
-            query = Query(pod.shape, gang=pod.membership.gang, domain_key=key)
+            query = Query(
+                pod.shape, gang=pod.membership.gang, domain_key=key, queue=self.queue_of(pod)
+            )
             search = Search(ledger, query, self._policy)
             verdicts = [NodeVerdict(ledger.node_info(fit.node)) for fit in search.fits()]
             for reason, rows in reversed(search.reasons().items()):

@@ -109,10 +109,15 @@ def disables_control(body: Body) -> bool:
     )
 
 
-def confine(body: Body, ask: Ask | None, *, preload: bool = True) -> list[str]:
-    """Keeps a container of a slice pod within its ask. Returns warnings, or raises InvalidError."""
+def confine(
+    body: Body, ask: Ask | None, *, preload: bool = True, by_claim: bool = False
+) -> list[str]:
+    """Keeps a container of a slice pod within its ask. Returns warnings, or raises InvalidError.
+
+    A claim's variables come by CDI, which overrides all others, so they need no pinning.
+    """
     msgspec.convert(body, _Container)  # What follows can then rely on the types.
-    pinning.drop_stale(body, ask)
+    pinning.drop_stale(body, None if by_claim else ask)
     own = [entry for entry in body.get("env", ()) if not pinning.reads_our_annotation(entry)]
     container = msgspec.convert(body | {"env": own}, _Container)
     for variable in container.env:
@@ -120,7 +125,8 @@ def confine(body: Body, ask: Ask | None, *, preload: bool = True) -> list[str]:
     if ask is None:
         return hide(body)
     _check_mounts(container, ask)
-    pinning.pin(body, ask)
+    if not by_claim:
+        pinning.pin(body, ask)
     return list(_warnings(container, library=preload and not ask.whole))
 
 

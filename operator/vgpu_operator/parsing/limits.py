@@ -10,6 +10,7 @@ from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
 
 MOST_POD_TERMS = 32
+MOST_CLAIMS = 32
 
 
 def check(pod: Pod) -> None:
@@ -27,6 +28,7 @@ def _counts_in(pod: Pod) -> Iterator[tuple[str, int, int]]:
     yield "host ports", sum(bool(p.host_port) for each in containers for p in each.ports), 2048
     yield "tolerations", len(spec.tolerations), 256
     yield "volumes", len(spec.volumes), 1024
+    yield "resource claims", len(spec.resource_claims), MOST_CLAIMS
 
     nodes = spec.affinity.node_affinity
     required = (nodes.required and nodes.required.node_selector_terms) or ()

@@ -42,6 +42,7 @@ def inventory(source: VGPUNode) -> Inventory:
             healthy=gpu.healthy,
             cdi=gpu.cdi,
             mig=(gpu.mig or Instance()) if mig.is_instance(gpu.uuid) else None,
+            pcie_root=gpu.pcie_root,
             cordoned=bool(cordons) and gpu.is_among(cordons),
         )
         for gpu in source.status.gpus
@@ -52,6 +53,8 @@ def inventory(source: VGPUNode) -> Inventory:
         pool=source.status.pool,
         enforcement=_reliable_level(source.status),
         awaits_cap=_why_no_cap(source.status),
+        claims=source.status.claims,
+        claims_reason=source.status.claims_reason[:_LONGEST_MESSAGE],
         unknown_cordons=tuple(sorted(source.status.unknown(cordons))),
         boot_id=source.status.boot_id,
     )

@@ -36,8 +36,6 @@ def check(pod: Pod) -> None:
 
 def _found_in(pod: Pod) -> Iterator[tuple[str, str]]:
     spec = pod.spec
-    if spec.resource_claims:
-        yield "spec.resourceClaims", _ELSEWHERE
     if spec.workload_ref:
         yield "spec.workloadRef", _ELSEWHERE
     if spec.scheduling_group and not spec.scheduling_group.pod_group_name:

@@ -21,10 +21,12 @@ from vgpu_operator.core.planner import Planner
 from vgpu_operator.parsing import nodes as parse_nodes
 from vgpu_operator.parsing import pods as parse_pods
 from vgpu_operator.parsing.dialects.options import DEFAULT, DialectOptions
+from vgpu_operator.parsing.owners import Chain
 from vgpu_operator.watch.agent_pods import AgentPods
 from vgpu_operator.watch.gang_pods import GangPods
 from vgpu_operator.watch.owners import Owners
 from vgpu_operator.watch.resized_pods import ResizedPods
+from vgpu_operator.watch.resource_claims import ResourceClaims
 from vgpu_operator.watch.translated_pods import TranslatedPods
 
 
@@ -64,6 +66,7 @@ class EventHandlers:
         self.agents = AgentPods(self._agent_changed)
         self.translated = TranslatedPods()
         self.resized = ResizedPods()
+        self.claims = ResourceClaims(planner, self.pending_pod, self.bound_pod)
         self.gang_pods = GangPods(planner.view)
         self.on_report: Callable[[str, Report], None] = lambda node, report: None
         self._assignments: dict[str, Assignment] = {}
@@ -89,11 +92,13 @@ class EventHandlers:
             self.pending_pod_gone(uid)
             return
         self.translated.seen(source)
+        if source.spec.resource_claims:
+            self.claims.pending_seen(source)
         pod = diagnosis = None
         try:
             owners = self.owners.of_pending(source, self.pending_pod)
             if owners is not None and not source.spec.scheduling_gates:
-                pod = parse_pods.waiting(source, owners)
+                pod = self.parse_waiting(source, owners)
         except InvalidError as error:
             diagnosis = Diagnosis(Code.INVALID, f"Cannot be placed as written: {error}")
         seen = source.status.condition("PodScheduled")
@@ -113,11 +118,17 @@ class EventHandlers:
         self.gang_pods.seen(source, pod.membership if pod else None)
         self.listener.pod_seen(uid, diagnosis)
 
+    def parse_waiting(self, source: pods.Pod, owners: Chain = ()) -> PendingPod | None:
+        """Raises InvalidError. It returns None for a pod whose claims are not known yet."""
+        pod = parse_pods.waiting(source, owners)
+        return self.claims.of_pending(source, pod) if source.spec.resource_claims else pod
+
     def pending_pod_gone(self, uid: str) -> None:
         """The pod may have been bound rather than deleted, so this frees nothing."""
         if self.pending.pop(uid, None):
             self.owners.forget(uid, self.pending_pod)
             self.planner.pod_withdrawn(uid)
+            self.claims.pending_gone(uid)
             self.gang_pods.stopped_waiting(uid)
             self.listener.pod_stopped_waiting(uid)
             if not self.planner.view.is_placed(uid):
@@ -141,7 +152,10 @@ class EventHandlers:
             self.translated.seen(source)
         owners = self.owners.of_placed(source, self.bound_pod) if ours else ()
         allocation = parse_pods.bound(source, assignment if ours else None, owners)
-        self.planner.pod_seen(allocation, resized and resized.wish)
+        wish = resized.wish if resized else None
+        if source.spec.resource_claims:
+            allocation, wish = self.claims.of_bound(source, allocation, wish)
+        self.planner.pod_seen(allocation, wish)
         if ours:
             self.gang_pods.seen(source, allocation.membership)
         self.pending_pod_gone(source.metadata.uid)
@@ -149,6 +163,7 @@ class EventHandlers:
     def bound_pod_gone(self, uid: str) -> None:
         self.agents.gone(uid)
         self.resized.gone(uid)
+        self.claims.bound.gone(uid)
         self.translated.gone(uid)
         self.owners.forget(uid, self.bound_pod, may_have_changed=True)
         self.gang_pods.gone(uid)

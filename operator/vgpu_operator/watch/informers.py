@@ -12,6 +12,7 @@ from vgpu_api.client.watching import BY_UID, Watch
 from vgpu_api.k8s import objects, pods, storage
 from vgpu_api.k8s.objects import Body
 from vgpu_api.process import tasks
+from vgpu_operator.watch.claim_informers import ClaimInformers
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.pod_groups import PodGroups
 from vgpu_operator.watch.policy_informers import PolicyInformers
@@ -40,6 +41,7 @@ class Informers:
         ours = f",spec.schedulerName={names.SCHEDULER}" if len(handlers.schedulers) == 1 else ""
         self.pending_pods = f"spec.nodeName={ours}"
         self.policies = PolicyInformers(kube, handlers)
+        self._dra = ClaimInformers(kube, handlers.claims)
         self.storage_changed = asyncio.Event()
         self.seeded = asyncio.Event()
         """Kopf starts only after this, so that no older state overwrites its news."""
@@ -73,6 +75,7 @@ class Informers:
                 key=BY_UID,
             ),
             *self.policies.watches,
+            self._dra.claims,
             Watch(
                 kube, paths.NODES, objects.Node, on_change=handlers.node, on_gone=handlers.node_gone
             ),
@@ -88,7 +91,7 @@ class Informers:
 
     async def load(self) -> None:
         """Reads everything once, for a command that only looks."""
-        await asyncio.gather(*(watch.load() for watch in self._watches))
+        await asyncio.gather(*(watch.load() for watch in self._watches), self._dra.load())
         await self._seed()
         await self._handlers.owners.load(self._kube)
         self.policies.flush()
@@ -99,6 +102,7 @@ class Informers:
             self._seed_and_sweep(),
             self._handlers.owners.run(self._kube),
             self.policies.activities.run(),
+            self._dra.run(),
             *(watch.run() for watch in self._watches),
         )
 
@@ -110,9 +114,15 @@ class Informers:
         """Returns when the planner knows the whole cluster."""
         for event in self.seeded, *(watch.synced for watch in self._watches):
             await event.wait()
+        await self._dra.synced()
         await self._handlers.owners.synced()
         self.policies.flush()
         await self.policies.activities.synced()
+
+    async def relist_placed(self) -> None:
+        """Returns once every pod and claim that has been given room so far is known."""
+        for listed in self.bound_pods.relist(), self._dra.claims.relist():
+            await listed.wait()
 
     async def _seed(self) -> None:
         """Kopf never says when its first listing is whole, and fairness needs every pending pod."""

@@ -12,6 +12,7 @@ from vgpu_api.k8s.objects import Body, Quantities, Quantity
 from vgpu_operator.parsing import container_env, keys
 from vgpu_operator.parsing import pods as parse_pods
 from vgpu_operator.parsing.authorship import Authorship
+from vgpu_operator.parsing.claim_specs import Claimed
 from vgpu_operator.parsing.dialects import verdicts
 from vgpu_operator.webhook import named_node
 
@@ -27,6 +28,7 @@ def admit(
     tolerated: Collection[str] = (),
     gpu_operator: bool = False,
     schedulers: Collection[str] = (names.SCHEDULER,),
+    claimed: Claimed | None = None,
 ) -> list[str]:
     """Changes the pod in place and returns warnings, or raises InvalidError.
 
@@ -37,33 +39,37 @@ def admit(
     containers = containers_of(spec)
     authorship = Authorship(body)
     wanted = [_spell_out(container, authorship) for container in containers]
+    has_gpus, by_claim = any(wanted) or claimed is not None, claimed.asks if claimed else {}
     labels = body["metadata"].get("labels") or {}
     named = {name for each in containers for name in msgspec.convert(each, pods.Container).requests}
     # We must get a pod with a misspelt resource, to say why it waits.
     misspelt = any(name.startswith(names.PREFIX) and name not in names.RESOURCES for name in named)
-    if any(wanted) or misspelt or names.QUEUE in labels or names.GANG in labels:
+    if has_gpus or misspelt or names.QUEUE in labels or names.GANG in labels:
         _claim_for_scheduler(spec, schedulers)
         named_node.leave_to_scheduler(body)
-    if any(wanted) and runtime_class:
+    if has_gpus and runtime_class:
         spec.setdefault("runtimeClassName", runtime_class)
-    if any(wanted) and gpu_operator:
+    if has_gpus and gpu_operator:
         _mark_for_gpu_operator(spec, authorship)
     for key in tolerated:
-        if any(wanted) and all(
-            each.get("key") != key for each in spec.setdefault("tolerations", [])
-        ):
+        if has_gpus and all(each.get("key") != key for each in spec.setdefault("tolerations", [])):
             spec["tolerations"].append(toleration_of(key))
     pod = msgspec.convert(body, pods.Pod)
     warnings = []
     if pod.spec.scheduler_name in schedulers:
         record = asked.of_pod(pod)
         warnings += verdicts.check_pod(body, record.annotations if record else ())
-    if named.intersection(names.RESOURCES):  # Asking for zero GPUs must not show all of them.
+    if claimed or named.intersection(names.RESOURCES):  # Asking for zero must not show all GPUs.
         container_env.check_pod(body)
-        for container, ask in zip(containers, wanted, strict=True):
+        for container, limit in zip(containers, wanted, strict=True):
+            ask = limit or by_claim.get(container["name"])
             if ask and not authorship.wrote_variable(ask.container, names.ENV_VISIBLE_DEVICES):
                 container_env.unhide(container)
-            warnings += container_env.confine(container, ask, preload=keys.preload(pod))
+            warnings += container_env.confine(
+                container, ask, preload=keys.preload(pod), by_claim=ask is not limit
+            )
+    if claimed and claimed.unsupported:
+        return [f"the pod will stay Pending: {claimed.unsupported}"]
     try:
         topology = parse_pods.waiting(pod).membership.topology
     except UnsupportedError as error:

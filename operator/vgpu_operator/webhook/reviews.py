@@ -15,6 +15,7 @@ from vgpu_api.k8s.objects import Body, Model
 from vgpu_operator import metrics
 from vgpu_operator.core.model.pods import Membership
 from vgpu_operator.parsing import container_env, declarations
+from vgpu_operator.parsing.claim_specs import Claimed
 from vgpu_operator.parsing.dialects import translation
 from vgpu_operator.parsing.dialects.options import DialectOptions
 from vgpu_operator.webhook import defaulting, reapplying
@@ -41,12 +42,13 @@ class _Review(Model, frozen=True):
     request: _Request
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     """What one of the webhook's paths does. Each function edits in place, and returns warnings."""
 
     new_pod: Callable[[Body], list[str]] = lambda pod: []
     new_debug_container: Callable[[Body], list[str]] = lambda container: []
     update: Callable[[Body, Body], None] = lambda pod, old: None
+    is_pod: bool = True  # Otherwise `new_pod` gets every version of another kind of object.
 
 
 class Reviewer:
@@ -66,32 +68,19 @@ class Reviewer:
         self._queue_refusal = queue_refusal
         self._check_quota_order = check_quota_order
         self.steps = {
-            "adopt": _Step(self._adopt),
-            "pods": _Step(self._admit, lambda container: container_env.confine(container, None)),
-            "no-gpu": _Step(self._hide_or_admit, defaulting.hide_unless_privileged),
-            "adopted-no-gpu": _Step(
+            "adopt": Step(self._adopt),
+            "pods": Step(self.admit, lambda container: container_env.confine(container, None)),
+            "no-gpu": Step(self._hide_or_admit, defaulting.hide_unless_privileged),
+            "adopted-no-gpu": Step(
                 lambda body: self._translate(body) + self._hide_or_admit(body),
                 defaulting.hide_unless_privileged,
             ),
-            "reapply": _Step(update=partial(reapplying.restore, tolerated=options.tolerated)),
+            "reapply": Step(update=partial(reapplying.restore, tolerated=options.tolerated)),
         }
 
     def answer(self, step: str, review: bytes) -> bytes:
         """Raises ValueError where `review` is no AdmissionReview."""
-        request = msgspec.json.decode(review, type=_Review).request
-        try:
-            response = _allowance(self.steps[step], request)
-        except (InvalidError, msgspec.ValidationError) as error:
-            metrics.ADMISSIONS.labels("refused").inc()
-            response = refusal(422, str(error))
-        except ForbiddenError as error:
-            metrics.ADMISSIONS.labels("refused").inc()
-            response = refusal(403, str(error))
-        except Exception as error:
-            # An HTTP error would let the pod in unchanged, where the failurePolicy is Ignore.
-            log.exception("the webhook failed on a pod")
-            response = refusal(500, f"the webhook failed on this pod: {error!r}")
-        return encoded(request.uid, response)
+        return answer(self.steps[step], review)
 
     def _adopt(self, body: Body) -> list[str]:
         """The API server calls this first, and only where adoption is switched on."""
@@ -99,7 +88,7 @@ class Reviewer:
         # It may have had no GPUs in the first round, and then `pods` is not called in the second.
         was_hidden = any(map(container_env.is_hidden, defaulting.containers_of(body["spec"])))
         if was_hidden and defaulting.names_our_resources(body):
-            warnings += self._admit(body)
+            warnings += self.admit(body)
         self._check_quota_order(body)  # A pod without GPUs does not come to the next step.
         return warnings
 
@@ -112,15 +101,16 @@ class Reviewer:
         The API server then calls again only those that it called before, so this one does it all.
         """
         has_gpus_now = defaulting.names_our_resources(body)
-        return self._admit(body) if has_gpus_now else defaulting.hide_gpus(body)
+        return self.admit(body) if has_gpus_now else defaulting.hide_gpus(body)
 
-    def _admit(self, body: Body) -> list[str]:
+    def admit(self, body: Body, claimed: Claimed | None = None) -> list[str]:
         warnings = defaulting.admit(
             body,
             runtime_class=self._options.runtime_class,
             tolerated=self._options.tolerated,
             gpu_operator=self._options.gpu_operator,
             schedulers=self._schedulers,
+            claimed=claimed,
         )
         pod = msgspec.convert(body, pods.Pod)
         if pod.spec.scheduler_name in self._schedulers:
@@ -132,9 +122,28 @@ class Reviewer:
         return warnings
 
 
-def _allowance(step: _Step, request: _Request) -> Body:
+def answer(step: Step, review: bytes) -> bytes:
+    request = msgspec.json.decode(review, type=_Review).request
+    try:
+        response = _allowance(step, request)
+    except (InvalidError, msgspec.ValidationError) as error:
+        metrics.ADMISSIONS.labels("refused").inc()
+        response = refusal(422, str(error))
+    except ForbiddenError as error:
+        metrics.ADMISSIONS.labels("refused").inc()
+        response = refusal(403, str(error))
+    except Exception as error:
+        # An HTTP error would let the pod in unchanged, where the failurePolicy is Ignore.
+        log.exception("the webhook failed on a pod")
+        response = refusal(500, f"the webhook failed on this pod: {error!r}")
+    return encoded(request.uid, response)
+
+
+def _allowance(step: Step, request: _Request) -> Body:
     pod, sent = (msgspec.json.decode(request.object, type=Body) for _ in range(2))
-    if request.old_object is None:
+    if not step.is_pod:
+        warnings = step.new_pod(pod)
+    elif request.old_object is None:
         warnings = step.new_pod(pod)
         reapplying.disown(pod, sent)
     else:

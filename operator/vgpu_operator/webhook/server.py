@@ -1,12 +1,15 @@
 """The HTTPS server of the mutating webhook."""
 
 import asyncio
+import functools
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
 from vgpu_api.process import probes
 from vgpu_operator.webhook.bindings import BindingReviewer
+from vgpu_operator.webhook.claims import ClaimReviewer
 from vgpu_operator.webhook.reviews import Reviewer
 from vgpu_operator.webhook.trust import WebhookTrust
 
@@ -21,7 +24,9 @@ class WebhookServer:
     the Lease, nor the ordinary pods. So those have one thread, and the large ones have the other.
     """
 
-    def __init__(self, trust: WebhookTrust, *reviewers: Reviewer | BindingReviewer) -> None:
+    def __init__(
+        self, trust: WebhookTrust, *reviewers: Reviewer | BindingReviewer | ClaimReviewer
+    ) -> None:
         self._trust = trust
         self._reviewers = {step: each for each in reviewers for step in each.steps}
         self._listening = False
@@ -46,13 +51,16 @@ class WebhookServer:
         step, review = request.match_info["step"], await request.read()
         thread = self._large if len(review) > _LARGEST_ORDINARY_REVIEW else self._ordinary
 
-        def answer() -> web.Response:
+        def answer(work: Callable[[], bytes]) -> web.Response:
             if request.transport is None:  # The caller gave up while this waited for its turn.
                 return web.Response(status=408)
-            try:
-                body = self._reviewers[step].answer(step, review)
-            except ValueError as error:
-                return web.Response(status=400, text=f"not an AdmissionReview of a pod: {error}\n")
-            return web.Response(body=body, content_type="application/json")
+            return web.Response(body=work(), content_type="application/json")
 
-        return await asyncio.get_running_loop().run_in_executor(thread, answer)
+        try:
+            if isinstance(reviewer := self._reviewers[step], ClaimReviewer):
+                work = await reviewer.prepare(step, review)
+            else:
+                work = functools.partial(reviewer.answer, step, review)
+            return await asyncio.get_running_loop().run_in_executor(thread, answer, work)
+        except ValueError as error:
+            return web.Response(status=400, text=f"not an AdmissionReview of a pod: {error}\n")

@@ -1,7 +1,7 @@
-"""Voids the Bindings and resizes that a deposed leader may still have on their way.
+"""Voids the Bindings, allocations and resizes that a deposed leader may still have on their way.
 
 No Lease can stop a request that has left, or a process that froze just before sending it. But
-each names the version of its pod, so any write to the pod has it refused.
+each names the version of its pod or its claim, so any write to that has it refused.
 """
 
 import asyncio
@@ -14,6 +14,7 @@ from vgpu_api import names
 from vgpu_api.client import paths
 from vgpu_api.client.failures import Failure, KubeError, retry_forever
 from vgpu_api.k8s.pods import Pod
+from vgpu_api.k8s.resource_claims import claim_names
 from vgpu_operator.writing.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -27,21 +28,28 @@ async def void_bindings(writer: Writer, *, fields: str, schedulers: Collection[s
     waiting = await retry_forever(
         lambda: writer.kube.list(paths.PODS, Pod, {"fieldSelector": fields}), "list pending pods"
     )
-    await void_writes(writer, (pod for pod in waiting if pod.spec.scheduler_name in schedulers))
+    ours = [pod for pod in waiting if pod.spec.scheduler_name in schedulers]
+    await void_writes(writer, ours)
+    claims = ((pod.metadata.namespace, name) for pod in ours for name in claim_names(pod).values())
+    await _touch_all(writer, {paths.resource_claim(home, name) for home, name in claims if name})
 
 
 async def void_writes(writer: Writer, pods: Iterable[Pod]) -> None:
-    shared = iter(pods)
+    own = (paths.pod(pod.metadata.namespace, pod.metadata.name) for pod in pods)
+    await _touch_all(writer, (f"{path}/status" for path in own))
+
+
+async def _touch_all(writer: Writer, objects: Iterable[str]) -> None:
+    shared = iter(objects)
 
     async def touch_each() -> None:
-        for pod in shared:
-            await _touch(writer, pod)
+        for path in shared:
+            await _touch(writer, path)
 
     await asyncio.gather(*(touch_each() for _ in range(_WORKERS)))
 
 
-async def _touch(writer: Writer, pod: Pod) -> None:
-    path = f"{paths.pod(pod.metadata.namespace, pod.metadata.name)}/status"
+async def _touch(writer: Writer, path: str) -> None:
     # A write that changes nothing would leave the version as it is.
     patch = {"metadata": {"annotations": {names.TAKEOVER: secrets.token_hex(4)}}}
     server_errors = itertools.count(1)
@@ -58,4 +66,4 @@ async def _touch(writer: Writer, pod: Pod) -> None:
         await writer.send(lambda: writer.kube.patch(path, patch), retry_if=is_worth_another_try)
     except KubeError as error:
         if error.failure is not Failure.NOT_FOUND:
-            log.warning("cannot void earlier writes to %s: %s", pod.key, error)
+            log.warning("cannot void earlier writes to %s: %s", path, error)

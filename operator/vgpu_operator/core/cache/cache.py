@@ -12,6 +12,7 @@ from vgpu_operator.core.cache import charges, empty_nodes
 from vgpu_operator.core.cache.ledger import Ledger
 from vgpu_operator.core.cache.queue_usage import QueueUsage
 from vgpu_operator.core.model.allocations import Allocation, Owner, State
+from vgpu_operator.core.model.devices import Offers
 from vgpu_operator.core.model.idle import IdlePods
 from vgpu_operator.core.model.moves import RecentMoves
 from vgpu_operator.core.model.nodes import Inventory, Node
@@ -25,7 +26,11 @@ Listener = Callable[[Allocation | None, Allocation | None], None]
 _MOST_BEHIND = 1000  # With more changes than this to catch up on, a new copy is quicker.
 
 # What we have decided about a pod outlasts what its watch reports.
-_KEPT_STATES = {(State.EVICTING, State.BOUND), (State.STUCK, State.TERMINATING)}
+_KEPT_STATES = {
+    (State.EVICTING, State.BOUND),
+    (State.STUCK, State.TERMINATING),
+    (State.CLAIMED, State.RELEASING),
+}
 
 
 class Cache:
@@ -38,6 +43,7 @@ class Cache:
         """All that takes room now. What fits here can be bound at once."""
         self.vacant = Ledger()
         """The same nodes, empty and in good order."""
+        self.vacant.offers = self.ledger.offers
         self.queue_usage = QueueUsage(self.ledger.namespaces, timers)
         self.leaving: set[str] = set()
         """The pods that take room now, and none in the future."""
@@ -116,6 +122,13 @@ class Cache:
 
     def set_storage(self, kind: type[Object], key: str, item: Object | None) -> None:
         self.ledger.storage.set(kind, key, item)
+        self.version += 1
+
+    def set_offers(self, node: str, offers: Offers | None) -> None:
+        if offers is None:
+            self.ledger.offers.pop(node, None)
+        else:
+            self.ledger.offers[node] = offers
         self.version += 1
 
     def set_measured(self, name: str, percent: Mapping[str, float]) -> None:

@@ -12,7 +12,8 @@ from vgpu_operator.core import pacing
 from vgpu_operator.core.cache.node_table import NodeTable
 from vgpu_operator.core.cache.pod_table import PodTable
 from vgpu_operator.core.cache.quotas import Quotas
-from vgpu_operator.core.model.allocations import Allocation
+from vgpu_operator.core.model.allocations import Allocation, State
+from vgpu_operator.core.model.devices import Offers
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.nodes import Inventory, Node
 from vgpu_operator.core.model.pods import Footprint, Labels, PodTerm, Shape
@@ -57,11 +58,14 @@ class Ledger:
         self.allocations: dict[str, Allocation] = {}
         self.namespaces: dict[str, Labels] = {}
         self.storage = Storage()
+        self.offers: dict[str, Offers] = {}
+        """By node, the devices of other drivers."""
         self.by_port: AllocationIndex[tuple[str, int]] = AllocationIndex()
         self.by_claim: AllocationIndex[str] = AllocationIndex()
         self.by_chosen_volume: AllocationIndex[str] = AllocationIndex()
         self.by_gang: AllocationIndex[str] = AllocationIndex()
         self.quotas = Quotas()
+        self._by_resource_claim: AllocationIndex[str] = AllocationIndex()
         self._by_term: AllocationIndex[PodTerm] = AllocationIndex()
         self._terms_by_label: dict[tuple[str, str] | None, set[PodTerm]] = {}
         self._nodes: NodeTable | None = None
@@ -70,14 +74,14 @@ class Ledger:
         self._journal: list[tuple[str, Allocation | None]] | None = None
 
     def copy(self) -> "Ledger":
-        """The copy shares the namespaces and the storage objects. No trial may be under way."""
+        """The copy shares the namespaces, the storage and the offers. No trial may be under way."""
         nodes, twin = self.nodes, copy.copy(self)
         twin.node_infos, twin.allocations = dict(self.node_infos), dict(self.allocations)
         twin.by_port, twin.by_claim = self.by_port.copy(), self.by_claim.copy()
         twin.by_chosen_volume, twin._by_term = self.by_chosen_volume.copy(), self._by_term.copy()
         twin._terms_by_label = {label: set(terms) for label, terms in self._terms_by_label.items()}
         twin.quotas, twin._unwritten = self.quotas.copy(), set()
-        twin.by_gang = self.by_gang.copy()
+        twin.by_gang, twin._by_resource_claim = self.by_gang.copy(), self._by_resource_claim.copy()
         twin._nodes = nodes.copy()
         twin._pods = self._pods and self._pods.copy()
         return twin
@@ -100,6 +104,11 @@ class Ledger:
 
     def node_info(self, name: str) -> NodeInfo:
         return self.node_infos.get(name) or NodeInfo(name=name)
+
+    def holders_of(self, claim: str) -> list[Allocation]:
+        """A fence only keeps a claim's devices from others, so it is not among them."""
+        holders = self._by_resource_claim[claim].values()
+        return [each for each in holders if each.state is not State.FENCED]
 
     def set_node(self, name: str, node: Node | None) -> None:
         self._store(msgspec.structs.replace(self.node_info(name), node=node))
@@ -251,6 +260,8 @@ class Ledger:
             self.by_claim.set(claim.key, allocation, present=present)
         for choice in allocation.volume_choices:
             self.by_chosen_volume.set(choice.volume, allocation, present=present)
+        for hold in allocation.resource_claims:
+            self._by_resource_claim.set(hold.key, allocation, present=present)
         for term in footprint.anti_affinity + footprint.preferred_terms:
             self._by_term.set(term, allocation, present=present)
             label = _label_required_by(term)

@@ -10,6 +10,7 @@ import msgspec
 from vgpu_api import names
 from vgpu_api.slices import Load, Slices
 from vgpu_operator.core.model.pods import ANY_GPU, Footprint, GpuRules, Membership, Roles, Shape
+from vgpu_operator.core.model.resource_claims import ClaimHold
 
 
 class Counts(NamedTuple):
@@ -43,6 +44,8 @@ class State(enum.IntEnum):
     TERMINATING = enum.auto()
     STUCK = enum.auto()  # Terminating for so long that no plan counts on its room.
     SUCCEEDED = enum.auto()
+    CLAIMED = enum.auto()  # Only for a ResourceClaim that no pod stands for.
+    RELEASING = enum.auto()  # The same, once its pods have gone.
 
 
 _Y, _N = True, False
@@ -59,6 +62,8 @@ COUNTS = {
     State.TERMINATING: Counts(_Y,  _N,    _Y,    _Y,      _N,    _Y,   _N,   _N,  _N),
     State.STUCK:       Counts(_Y,  _Y,    _Y,    _Y,      _N,    _Y,   _N,   _N,  _N),
     State.SUCCEEDED:   Counts(_N,  _N,    _N,    _N,      _N,    _N,   _N,   _Y,  _N),
+    State.CLAIMED:     Counts(_Y,  _Y,    _N,    _N,      _N,    _Y,   _Y,   _N,  _N),
+    State.RELEASING:   Counts(_Y,  _N,    _N,    _N,      _N,    _Y,   _N,   _N,  _N),
 }
 # fmt: on
 
@@ -75,9 +80,11 @@ class Owner(enum.Enum):
     GROWTH = enum.auto()  # The memory that a running pod has long waited to add.
     SUCCESSOR = enum.auto()  # The pod that is yet to replace a moved one.
     RESERVATION = enum.auto()
+    GPU_CLAIM = enum.auto()  # A ResourceClaim whose slices no pod bears.
+    DEVICE_CLAIM = enum.auto()  # One that keeps other drivers' devices without a pod.
 
 
-_IN_QUEUES = (Owner.POD, Owner.SUCCESSOR)
+_IN_QUEUES = (Owner.POD, Owner.SUCCESSOR, Owner.GPU_CLAIM)
 
 
 class VolumeChoice(NamedTuple):
@@ -100,6 +107,7 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     slices: Slices = {}
     loads: Mapping[str, Load] = {}
     volume_choices: tuple[VolumeChoice, ...] = ()
+    resource_claims: tuple[ClaimHold, ...] = ()
     gpu_rules: GpuRules = ANY_GPU  # Only for learning the mix after a restart.
 
     membership: Membership = Membership()
@@ -159,6 +167,14 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         """When it started, or the gang that it joined."""
         return self.gang_started or self.started
 
+    @property
+    def uses_gpus(self) -> bool:
+        """Whether it has slices, or shares those of a claim that another pod bears."""
+        return bool(self.slices) or any(hold.gpus for hold in self.resource_claims)
+
+    def hold_of(self, claim: str) -> ClaimHold:
+        return next(hold for hold in self.resource_claims if hold.key == claim)
+
     def in_state(self, state: State) -> "Allocation":
         return msgspec.structs.replace(self, state=state)
 
@@ -180,4 +196,5 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
             and self.footprint == other.footprint
             and self.loads == other.loads
             and self.volume_choices == other.volume_choices
+            and self.resource_claims == other.resource_claims
         )

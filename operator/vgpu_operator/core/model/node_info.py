@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 import msgspec
 
 from vgpu_api import names, slices
+from vgpu_api.k8s.resource_claims import DeviceId
 from vgpu_api.slices import IDLE, Load
 from vgpu_api.vgpunodes import HOT_PERCENT
 from vgpu_operator.core.model import gpu_fit
@@ -35,6 +36,16 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     @property
     def pool(self) -> str:
         return self.inventory.pool if self.inventory else ""
+
+    @property
+    def devices(self) -> dict[DeviceId, set[str]]:
+        """The other drivers' devices that are taken, each with the claims that have it."""
+        taken: dict[DeviceId, set[str]] = {}
+        for allocation in self.allocations.values():
+            for hold in allocation.resource_claims:
+                for device in hold.devices:
+                    taken.setdefault(device.id, set()).add(hold.key)
+        return taken
 
     @property
     def unready(self) -> str:
@@ -118,6 +129,10 @@ class NodeInfo(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         for uuid, own in allocation.loads.items():
             others, gpu = self.loads[uuid].plus(own, -1), gpus.get(uuid)
             if gpu is None or not gpu_fit.bears(gpu, others, own, alone=uuid in exclusive):
+                return False
+        if devices := [each.id for hold in allocation.resource_claims for each in hold.devices]:
+            taken = self.devices
+            if any(len(taken[device]) > 1 for device in devices):
                 return False
         wanted = allocation.footprint.resources
         return all(self.free(name, less=amount) >= amount for name, amount in wanted)

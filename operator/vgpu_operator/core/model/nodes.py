@@ -38,6 +38,7 @@ class Gpu(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     healthy: bool = True
     cordoned: bool = False
     cdi: bool = False  # Whether the agent hands it over as a CDI device.
+    pcie_root: str = ""
     topology: Topology = Topology()
     mig: Instance | None = None
 
@@ -86,6 +87,8 @@ class Inventory(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     pool: str = ""
     enforcement: str = Enforcement.WATCHDOG
     awaits_cap: str = ""  # Why it has only the watchdog, where it should cap memory.
+    claims: bool = False  # Whether its agent serves ResourceClaims.
+    claims_reason: str = ""  # Why it does not.
     unknown_cordons: tuple[str, ...] = ()
     boot_id: str = ""  # The boot in which the agent wrote it. An older agent names none.
     problem: str = ""  # Why the VGPUNode cannot be used.

@@ -14,6 +14,7 @@ from vgpu_api.k8s.pods import NodeAffinity, Toleration
 from vgpu_api.k8s.selectors import Requirements
 from vgpu_api.slices import Phases
 from vgpu_operator.core.model.nodes import Gpu
+from vgpu_operator.core.model.resource_claims import ClaimNeed, ClaimRef
 
 Labels = Mapping[str, str]
 Roles = tuple[tuple[str, int], ...]
@@ -162,6 +163,7 @@ class Shape(Value, frozen=True, kw_only=True):
     node_rules: NodeRules = NodeRules()
     required_affinity: tuple[PodTerm, ...] = ()
     spreads: tuple[Spread, ...] = ()
+    resource_claims: tuple[ClaimNeed, ...] = ()
 
     @property
     def required_terms(self) -> tuple[PodTerm, ...]:
@@ -177,6 +179,11 @@ class Shape(Value, frozen=True, kw_only=True):
     def alone(self) -> "Shape":
         """The same without the rules that depend on other pods or on storage."""
         return _alone(self)
+
+    @property
+    def follows(self) -> bool:
+        """Whether it can be placed only after the pod that asks for the GPUs of a shared claim."""
+        return bool(self.resource_claims) and any(need.follows for need in self.resource_claims)
 
     @property
     def shares_gpus(self) -> bool:
@@ -198,7 +205,12 @@ def _unlabelled(shape: Shape) -> Shape:
 @functools.lru_cache(maxsize=4096)
 def _alone(shape: Shape) -> Shape:
     footprint = Footprint(resources=shape.footprint.resources)
-    return msgspec.structs.replace(shape, footprint=footprint, required_affinity=(), spreads=())
+    needs = tuple(
+        need if need.allocated is None else need._replace(gpus=()) for need in shape.resource_claims
+    )
+    return msgspec.structs.replace(
+        shape, footprint=footprint, required_affinity=(), spreads=(), resource_claims=needs
+    )
 
 
 class MinResources(Value, frozen=True, kw_only=True):
@@ -255,6 +267,7 @@ class PendingPod(Value, frozen=True, kw_only=True):
     succeeded_peers: int = 0  # As its Job counts them.
     with_env_from: tuple[str, ...] = ()  # Containers whose variables its Binding has to carry.
     replaces_idle: bool = False  # Whether it was made in place of a pod that was evicted as idle.
+    claim_refs: tuple[ClaimRef, ...] = ()
 
     @property
     def namespace(self) -> str:
@@ -265,6 +278,7 @@ class PendingPod(Value, frozen=True, kw_only=True):
         return self.created, self.name, self.uid
 
     @property
-    def order_in_gang(self) -> tuple[float, bool, int, str, str]:
+    def order_in_gang(self) -> tuple[float, bool, bool, int, str, str]:
         """A core is filled with the earliest wave, those without GPUs, and then the oldest."""
-        return self.membership.wave_size or math.inf, bool(self.shape.asks), *self.order
+        wave = self.membership.wave_size or math.inf
+        return wave, self.shape.follows, bool(self.shape.asks), *self.order

@@ -17,6 +17,7 @@ class ClusterEvent(enum.Flag):
     QUOTA = enum.auto()  # A pod left, or a queue changed.
     TOTALS = enum.auto()  # The same, for a request that depends on what the whole cluster has left.
     NAMESPACE = enum.auto()  # A pod of its namespace left, or a ResourceQuota there changed.
+    CLAIMS = enum.auto()  # A pod that holds a ResourceClaim came, left or changed.
 
 
 class Reason(NamedTuple):
@@ -36,6 +37,7 @@ class Code(enum.StrEnum):
     GANG_INCOMPLETE = "GangIncomplete"
     WAITING_FOR_VICTIMS = "WaitingForVictims"
     VOLUME_NOT_READY = "VolumeNotReady"
+    CLAIM_NOT_READY = "ClaimNotReady"
     NEVER_FITS = "NeverFits"
     OVER_QUOTA = "OverQuota"
     OVER_LIMIT = "OverLimit"

@@ -97,7 +97,7 @@ class Borrowers:
 
     def _is_spared(self, pod: Allocation) -> bool:
         """For a while: as it is moved, or after a refused eviction or a slip in its guarantee."""
-        if pod.owner is Owner.SUCCESSOR:
+        if pod.owner in (Owner.SUCCESSOR, Owner.GPU_CLAIM):
             return True
         usage = self._usage
         is_unsettled = (pod.queue, usage.pool_of(pod)) in usage.unsettled

@@ -91,7 +91,7 @@ class IdleWork:
         if uid in self.cache.evicting:
             return known
         pod = self.cache.queue_usage.members.get(uid)
-        if pod and (pod.state, pod.node) == (State.BOUND, node) and pod.slices:
+        if pod and (pod.state, pod.node) == (State.BOUND, node) and pod.uses_gpus:
             return None if pod.membership.protected else _Idler(pod.queue, pod.lineage)
         return None
 

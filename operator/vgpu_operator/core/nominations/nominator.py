@@ -204,6 +204,7 @@ class Nominator:
         for uid in nomination.blockers - self._by_victim.keys():
             self._cache.transition(uid, State.EVICTING, State.BOUND)
             self._cache.transition(uid, State.TERMINATING, State.STUCK)
+            self._cache.transition(uid, State.RELEASING, State.CLAIMED)
         self.doubt_all()
 
     def _is_waiting_for_pods(self, nomination: Nomination) -> bool:

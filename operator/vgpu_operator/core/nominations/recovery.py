@@ -38,6 +38,7 @@ def plans_in(
     latest_first = sorted(recorded, reverse=True)
     for name in itertools.chain(latest_first, latest_first):
         plan = _plan_of(recorded[name], cache, queue)
+        plan = plan and _with_devices(cache, plan)
         if plan and _is_sound(cache, plan) and _is_legal(cache, plan):
             yield name, plan
 
@@ -62,6 +63,15 @@ def _plan_of(parts: Mapping[str, HoldRecord], cache: Cache, queue: SchedulingQue
         for each in survivors
     ]
     return Plan(placer.request, placements, victims=victims)
+
+
+def _with_devices(cache: Cache, plan: Plan) -> Plan | None:
+    """A record has no devices of other drivers, so those are chosen anew."""
+    if not any(pod.shape.resource_claims for pod in plan.request.pods):
+        return plan
+    with cache.future.without(victim.allocation.uid for victim in plan.victims):
+        placements = Placer(cache.future, plan.request).recheck(plan.placements)
+    return plan._replace(placements=placements) if placements else None
 
 
 def _is_sound(cache: Cache, plan: Plan) -> bool:

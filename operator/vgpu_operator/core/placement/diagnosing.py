@@ -23,6 +23,7 @@ from vgpu_operator.core.placement.filters import (
     gpus,
     node_rules,
     queue_limit,
+    resource_claims,
     resource_quota,
     resources,
     volumes,
@@ -42,6 +43,10 @@ def lasting_obstacle(cache: Cache, request: Request) -> Diagnosis | None:
         if problem := volumes.problem(cache.ledger, pod.shape):
             causes = frozenset([Reason(problem, ClusterEvent.STORAGE)])
             return Diagnosis(Code.VOLUME_NOT_READY, f"Waiting for a volume: {problem}.", causes)
+        for need in pod.shape.resource_claims:
+            if problem := resource_claims.problem(cache.ledger, need, request.requester.queue):
+                causes = frozenset([Reason(problem, ClusterEvent.CLAIMS)])
+                return Diagnosis(Code.CLAIM_NOT_READY, f"Waiting for a claim: {problem}.", causes)
     nodes, needs_gpus = cache.vacant.nodes, any(pod.shape.asks for pod in request.pods)
     if not nodes.size or (needs_gpus and not nodes.ready.any()):
         message = "Waiting for a node: none has reported its GPUs. See kubectl get vgpunodes."
@@ -189,6 +194,10 @@ def _describe(nodes: NodeTable, shape: Shape, reason: Reason, rows: Mask, state:
     elif reason == enforcement.NO_CAP_YET:
         first = nodes.node_infos[int(rows.argmax())]
         detail = f"{first.name}: {first.inventory and first.inventory.awaits_cap}"
+    elif reason == resource_claims.TAKES_NO_CLAIMS:
+        first = nodes.node_infos[int(rows.argmax())]
+        why = first.inventory and first.inventory.claims_reason
+        detail = f"{first.name}: {why}" if why else ""
     for resource, amount in shape.footprint.resources:
         if reason == resources.short_of(resource) and resource != "pods":
             most = int(nodes.free(resource)[rows].max())
@@ -201,7 +210,7 @@ def _gpu_shortage(nodes: NodeTable, shape: Shape, rows: Mask, state: str) -> str
     usable = enforcement.usable(nodes, shape) & rows
     fitting = {a: (gpus.admitting(nodes, shape, a) & usable).sum(axis=0)[rows] for a in shape.asks}
     ask = max(shape.asks, key=lambda ask: np.count_nonzero(fitting[ask] < ask.gpus))
-    wants = f"wants {ask}" if len(shape.asks) == 1 else f"container {ask.container} wants {ask}"
+    wants = f"wants {ask}" if len(shape.asks) == 1 else f"{ask.asker} wants {ask}"
     if most := int(fitting[ask].max()):
         return f"{wants}; the best node has {text.count(most, 'such GPU')} {state}"
     among = gpus.suiting(nodes, shape, ask) & usable

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from vgpu_api import slices
 from vgpu_api.asks import Ask
@@ -28,11 +28,17 @@ class Assigner:
     """Chooses GPUs for one pod, on node after node, with one limit on its work for them all."""
 
     def __init__(
-        self, shape: Shape, headroom: Headroom | None, quota_left: Mapping[Cap, int]
+        self,
+        shape: Shape,
+        headroom: Headroom | None,
+        quota_left: Mapping[Cap, int],
+        accepts: Callable[[NodeInfo, Slices], bool] | None = None,
     ) -> None:
+        """`accepts` has a say in each choice. It may go by the node, and by a GPU's PCIe root."""
         self.met_quota = False
         """Whether a ResourceQuota has ruled out any choice."""
         self._quota_left = quota_left
+        self._accepts = accepts
         self._shape = shape
         self._headroom = headroom
         self._favourite: Gpu | None = None
@@ -66,7 +72,9 @@ class Assigner:
                 if found not in seen:
                     seen.append(found)
                     yield {ask.container: found[ask.container] for ask in self._shape.asks}
-        if not seen:
+        if self._accepts:
+            self._dead_ends = 0  # Its first choice is no better than any other.
+        elif not seen:
             self._hopeless.add(_state_of(node_info, gpus))
 
     def _difficulty(self, ask: Ask) -> tuple[bool, int, int, int]:
@@ -96,7 +104,8 @@ class Assigner:
                     gpu_fit.slice_of(gpu, ask) for gpu in sorted(picked, key=lambda gpu: gpu.index)
                 )
                 more = {**chosen, ask.container: held}
-                if self._is_affordable(node_info, more):
+                is_accepted = self._accepts is None or self._accepts(node_info, more)
+                if is_accepted and self._is_affordable(node_info, more):
                     yield from self._extend(node_info, gpus, more, init_shares=init_shares)
             self._dead_ends += 1
             if self._dead_ends > _MOST_DEAD_ENDS:
@@ -144,7 +153,9 @@ class Assigner:
                 load = load.plus(beside[gpu.uuid])
             if gpu_fit.admits(gpu, load, ask):
                 cost = sign * _left_over(gpu, load, ask) if gpu is not favourite else -math.inf
-                kind = gpu.uuid if gpu.uuid in ours else _kind_of(gpu, load)
+                kind: object = gpu.uuid if gpu.uuid in ours else _kind_of(gpu, load)
+                if self._accepts:
+                    kind = kind, gpu.pcie_root
                 is_new, is_shunned = reuses and gpu.uuid not in ours, gpu.uuid in self._shunned
                 rank = instances.rank(gpu, ask) if gpu.mig else instances.ORDINARY
                 key = is_new, node_info.is_hot(gpu), is_shunned, rank, cost, kind

@@ -14,6 +14,7 @@ from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.headroom import Headroom
 from vgpu_operator.core.model.pods import TYPICAL_GPU_MIB, PendingPod
 from vgpu_operator.core.model.requests import Placement, Request
+from vgpu_operator.core.model.resource_claims import ClaimHold
 from vgpu_operator.core.placement import capacity
 from vgpu_operator.core.placement.filters.protocol import Query
 from vgpu_operator.core.placement.packing.policy import BEST_FIT, Policy
@@ -43,7 +44,8 @@ class Placer:
 
     def query(self, pod: PendingPod, headroom: Headroom | None = None) -> Query:
         selector, gang = self.request.node_selector, self.request.requester.gang
-        return Query(pod.shape, headroom, selector, gang, self._domain_key, self._shuns_gang)
+        queue = self.request.requester.queue
+        return Query(pod.shape, headroom, selector, gang, self._domain_key, self._shuns_gang, queue)
 
     def placement(self, pod: PendingPod, fit: Fit) -> Placement:
         loads = slices.peak_loads(fit.slices, pod.shape.phases)
@@ -56,6 +58,7 @@ class Placer:
             slices=fit.slices,
             loads=loads,
             volume_choices=fit.volume_choices,
+            resource_claims=fit.resource_claims and _with_keys(fit.resource_claims, pod),
             gpu_rules=pod.shape.gpu_rules,
             membership=pod.membership,
             queue=self.request.requester.queue,
@@ -84,18 +87,21 @@ class Placer:
             return self._backtrack(in_order(pods), headroom)
 
     def recheck(self, placements: Sequence[Placement]) -> list[Placement] | None:
-        """Returns the same nodes and GPUs, with volumes chosen anew, if they all still fit."""
+        """Returns the same nodes and devices, with volumes chosen anew, if they all still fit."""
         kept, ledger, placer = [], self.ledger, self
         with ledger.trial():
             for pod, before in placements:
-                if (choices := placer.search(pod).reserve_on(before.node)) is None:
+                search, there = placer.search(pod), ledger.node_info(before.node)
+                choices = search.reserve_on(before.node)
+                holds = search.claims_on(there, before.slices, before.resource_claims)
+                if choices is None or holds is None:
                     return None
                 if placer is self and (key := self._domain_key):
                     # Naming the domain saves each of the others a look at the whole gang.
                     node = ledger.node_infos[before.node].node
                     assert node
                     placer = Placer(ledger, self.request.confined(key, node.labels[key]))
-                kept.append(self.placement(pod, Fit(before.node, before.slices, choices)))
+                kept.append(self.placement(pod, Fit(before.node, before.slices, choices, 0, holds)))
                 spend = quotas.spend_of(before.loads, ledger.node_info(before.node).gpus)
                 in_quota = quotas.fits(spend, ledger.quotas.left_for(before.footprint))
                 ledger.book(kept[-1].allocation)
@@ -154,6 +160,12 @@ def on_gpus(pod: PendingPod, gpus: Iterable[str]) -> PendingPod | None:
     return replace(pod, shape=replace(pod.shape, gpu_rules=replace(rules, uuids=uuids)))
 
 
+def _with_keys(holds: Iterable[ClaimHold], pod: PendingPod) -> tuple[ClaimHold, ...]:
+    """A shape does not name the claims that are its pod's alone, and a successor has none yet."""
+    keys = {each.name: each.key for each in pod.claim_refs}
+    return tuple(hold._replace(key=keys.get(hold.name, f"{pod.uid} {hold.name}")) for hold in holds)
+
+
 def _are_alike(pods: Sequence[PendingPod]) -> bool:
     return len({pod.shape.asks for pod in pods if pod.shape.asks}) <= 1
 
@@ -165,6 +177,13 @@ def in_order(pods: Sequence[PendingPod]) -> list[PendingPod]:
         memory = sum(ask.gpus * ask.memory_on(TYPICAL_GPU_MIB) for ask in pod.shape.asks)
         cores = sum(ask.gpus * ask.cores for ask in pod.shape.asks)
         cpu = dict(pod.shape.footprint.resources).get("cpu", 0)
-        return bool(pod.shape.required_affinity), -memory, -cores, -cpu, pod.order
+        return (
+            pod.shape.follows,
+            bool(pod.shape.required_affinity),
+            -memory,
+            -cores,
+            -cpu,
+            pod.order,
+        )
 
     return sorted(pods, key=key)

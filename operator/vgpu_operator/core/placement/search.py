@@ -1,7 +1,7 @@
 """Runs the filters and the scoring for one pod. It changes nothing."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from vgpu_operator.core.model.allocations import VolumeChoice
 from vgpu_operator.core.model.columns import Mask
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.reasons import ClusterEvent, Reason
+from vgpu_operator.core.model.resource_claims import ClaimHold
 from vgpu_operator.core.placement import scoring
+from vgpu_operator.core.placement.device_assignment import DeviceAssigner
 from vgpu_operator.core.placement.filters import (
     affinity,
     attach_limits,
@@ -22,6 +24,7 @@ from vgpu_operator.core.placement.filters import (
     node_rules,
     ports,
     queue_limit,
+    resource_claims,
     resource_quota,
     resources,
     spread,
@@ -36,6 +39,7 @@ from vgpu_operator.core.placement.scoring import Score, Scoring
 FILTERS: tuple[Filter, ...] = (
     gang_domain.check,
     node_rules.check,
+    resource_claims.check,
     gpus.check,
     resources.check,
     ports.check,
@@ -48,6 +52,9 @@ FILTERS: tuple[Filter, ...] = (
 )
 
 TOO_FAR_APART = Reason("without free GPUs as close as vgpu.io/topology requires", ClusterEvent.ROOM)
+NOT_AS_CLAIMED = Reason(
+    "without free GPUs and devices that meet the constraints of its claims", ClusterEvent.ROOM
+)
 
 _NODES_COMPARED_FOR_LINKS = 16
 
@@ -59,6 +66,7 @@ class Fit(NamedTuple):
     slices: Slices
     volume_choices: tuple[VolumeChoice, ...] = ()
     cost: float = 0
+    resource_claims: tuple[ClaimHold, ...] = ()
 
 
 class Search:
@@ -72,6 +80,7 @@ class Search:
         self._verdicts: list[Verdict] = []
         self._node_checks: list[NodeCheck] = []
         self._refused_alone: dict[int, Reason] = {}
+        self._devices = DeviceAssigner(ledger, self.shape) if self.shape.resource_claims else None
         for check in FILTERS:
             for answer in check(ledger, query):
                 if isinstance(answer, Verdict):
@@ -105,6 +114,12 @@ class Search:
         row = self._row_if_passing(node)
         return None if row is None else self._check_node(row)
 
+    def claims_on(
+        self, node: NodeInfo, slices: Slices, before: Sequence[ClaimHold] = ()
+    ) -> tuple[ClaimHold, ...] | None:
+        """The devices to use beside these slices. With `before`, they are the same as then."""
+        return self._devices.holds(node, slices, before) if self._devices else ()
+
     def passing(self, *, apart_from: ClusterEvent | None = None) -> Mask:
         """The nodes that pass every verdict, apart from those that these events could lift."""
         mask = self.ledger.nodes.everywhere()
@@ -131,16 +146,21 @@ class Search:
 
     def _fits_among(self, scores: Iterable[Score], *, every_way: bool = False) -> Iterator[Fit]:
         quota_left = self.ledger.quotas.left_for(self.shape.footprint)
-        assigner = Assigner(self.shape, self._query.headroom, quota_left)
+        devices = self._devices
+        accepts = devices.accepts if devices and devices.constrains_gpus else None
+        assigner = Assigner(self.shape, self._query.headroom, quota_left, accepts)
         for row, cost, gpu in scores:
             node = self.ledger.nodes.node_infos[row]
+            if devices and (refusal := devices.refusal(node)):
+                self._refused_alone[row] = refusal
+                continue
             ways = assigner.assignments(node, favourite=gpu, shunned=self._shunned_on(node))
             if (first := next(ways, None)) is None:
                 self._refused_alone[row] = self._why_unassigned(assigner)
             elif (choices := self._check_node(row)) is not None:
-                yield Fit(node.name, first, choices, cost)
-                if every_way:
-                    yield from (Fit(node.name, slices, choices, cost) for slices in ways)
+                for slices in itertools.chain([first], ways) if every_way else [first]:
+                    if (holds := self.claims_on(node, slices)) is not None:
+                        yield Fit(node.name, slices, choices, cost, holds)
 
     def _shunned(self) -> Mask | None:
         """The GPUs that its gang has already, where it would rather not share one of them."""
@@ -171,6 +191,8 @@ class Search:
     def _why_unassigned(self, assigner: Assigner) -> Reason:
         if assigner.met_quota:
             return resource_quota.OVER_QUOTA
+        if self._devices and self._devices.constrains_gpus:
+            return NOT_AS_CLAIMED
         return TOO_FAR_APART if self.shape.needs_topology else gpus.NOT_TOGETHER
 
     def _wants_closer(self, fit: Fit) -> bool:

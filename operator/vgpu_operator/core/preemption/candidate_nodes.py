@@ -164,5 +164,6 @@ def lacking_on_gpus(nodes: NodeTable, shape: Shape, at_least: Floats | int = 1) 
 
 
 def _room_key(shape: Shape) -> Hashable:
-    """A gang's pods differ in their labels and their claims, which do not matter to room."""
-    return shape.asks, shape.gpu_rules, shape.footprint.resources, shape.footprint.ports
+    """A gang's pods differ in their labels and their volumes, which do not matter to room."""
+    own = shape.footprint
+    return shape.asks, shape.gpu_rules, shape.resource_claims, own.resources, own.ports

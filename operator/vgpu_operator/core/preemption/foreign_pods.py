@@ -44,7 +44,8 @@ def in_the_way(cache: Cache, request: Request, *, can_free_gpus: bool) -> Iterat
     }
     ports = {(port.protocol, port.port) for pod in kinds for port in pod.shape.footprint.ports}
     has_claims = any(pod.shape.footprint.claims for pod in kinds)
-    if not (ports or has_claims):
+    wants_devices = any(need.requests for pod in kinds for need in pod.shape.resource_claims)
+    if not (ports or has_claims or wants_devices):
         usable &= np.logical_or.reduce([by_rules, *short.values()])
 
     for row in pacing.paced(np.flatnonzero(usable).tolist()):
@@ -55,6 +56,7 @@ def in_the_way(cache: Cache, request: Request, *, can_free_gpus: bool) -> Iterat
                 any(resource in lacking for resource, _ in has.resources)
                 or any((port.protocol, port.port) in ports for port in has.ports)
                 or (has_claims and has.claims)
+                or (wants_devices and other.resource_claims)
                 or (by_rules[row] and any(ledger.concerns(pod.shape, has) for pod in kinds))
             ):
                 yield other

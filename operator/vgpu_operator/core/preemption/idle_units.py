@@ -30,7 +30,10 @@ class IdleUnits:
         found = [
             Unit(unit.members, unit.priority, core=unit.core, is_idle=True)
             for unit in pacing.paced(UnitIndex(self._usage).all_of(leaf).units)
-            if (is_idle_gang(unit.gang) if unit.gang else unit.members[0].uid in idle)
+            if all(
+                is_idle_gang(each.membership.gang) if each.membership.gang else each.uid in idle
+                for each in unit.members
+            )
         ]
         return units.in_buckets(found), {member.uid for member in units.members_of(found)}
 
@@ -39,7 +42,7 @@ def _is_idle(gang: Collection[Allocation], idle: Set[str]) -> bool:
     """A launcher without GPUs goes with the rest. Another scheduler's member is not measured."""
     live = [member for member in gang if member.state is not State.SUCCEEDED]
     return (
-        any(member.slices for member in live)
-        and all(member.uid in idle for member in live if member.slices)
+        any(member.uses_gpus for member in live)
+        and all(member.uid in idle for member in live if member.uses_gpus)
         and all(m.owner is Owner.POD and m.is_bound and not m.membership.protected for m in live)
     )

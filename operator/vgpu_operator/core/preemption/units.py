@@ -1,4 +1,4 @@
-"""What can be evicted as one: a lone pod, a surplus pod, or a whole gang."""
+"""What can be evicted as one: a lone pod, a surplus pod, a whole gang, or a claim's pods."""
 
 import dataclasses
 import functools
@@ -169,7 +169,28 @@ class UnitIndex:
 
 
 def _units(works: list[Work]) -> list[Unit]:
-    return [u for u in of_works(works) if all(member.counts.victim for member in u.members)]
+    units = _with_sharers(list(of_works(works)))
+    return [unit for unit in units if all(member.counts.victim for member in unit.members)]
+
+
+def _with_sharers(units: list[Unit]) -> list[Unit]:
+    """The slices of a shared claim are freed only once all its pods have gone with its bearer."""
+    holding = [unit for unit in units if any(member.resource_claims for member in unit.members)]
+    sharers: dict[str, dict[str, Unit]] = {}
+    for unit in sorted(holding, key=lambda unit: -len(unit.members)):  # A pod's smallest is last.
+        for member in unit.members:
+            for hold in member.resource_claims:
+                sharers.setdefault(hold.key, {})[member.uid] = unit
+    widened = {}
+    for unit in pacing.paced(holding):
+        holds = ((member, hold) for member in unit.members for hold in member.resource_claims)
+        borne = (h.key for member, h in holds if h.gpus and h.gpus[0].ask in member.slices)
+        parts = dict.fromkeys([unit, *(each for key in borne for each in sharers[key].values())])
+        if len(members := members_of(parts)) > len(unit.members):
+            members.sort(key=lambda member: not member.membership.gang)  # The first names its gang.
+            core = tuple(member for part in parts for member in part.core)
+            widened[unit] = Unit(tuple(members), max(part.priority for part in parts), core=core)
+    return [widened.get(unit, unit) for unit in units] if widened else units
 
 
 def of_works(works: list[Work]) -> Iterable[Unit]:

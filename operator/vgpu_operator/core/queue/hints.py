@@ -75,6 +75,8 @@ class QueueingHints:
             events |= ClusterEvent.QUOTA
         if any(shape.footprint.claims for shape in entry.shapes):
             events |= ClusterEvent.STORAGE
+        if any(shape.resource_claims for shape in entry.shapes):
+            events |= ClusterEvent.CLAIMS
         self.retry_on(entry, events | ClusterEvent.NAMESPACE)
         if not (over_limit and entry.diagnosis and entry.diagnosis.code is Code.OVER_LIMIT):
             self._queue.defer(entry)
@@ -108,6 +110,8 @@ class QueueingHints:
             self._rules_changed = self._room_freed = False
 
     def _allocation_changed(self, before: Allocation | None, after: Allocation | None) -> None:
+        if (before and before.resource_claims) or (after and after.resource_claims):
+            self._anywhere |= ClusterEvent.CLAIMS
         if before and after and before.takes_same_room(after):
             if before.counts.exceeds(after.counts):
                 self._pod_left(before)

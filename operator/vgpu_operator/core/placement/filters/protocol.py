@@ -21,6 +21,7 @@ class Query(NamedTuple):
     gang: str = ""
     domain_key: str = ""  # The node label whose value it must share with its gang.
     shuns_gang: bool = False  # Whether it prefers the GPUs that no other member has.
+    queue: str = ""
 
 
 class Verdict(NamedTuple):
