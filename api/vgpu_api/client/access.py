@@ -5,6 +5,7 @@ import os
 import ssl
 import tempfile
 import time
+from collections.abc import Iterable
 
 from kubernetes_asyncio import client
 
@@ -21,14 +22,16 @@ class Access:
         namespace: str,
         context: str | None = None,
         issued: Credential | None = None,
+        impersonation: Iterable[tuple[str, str]] = (),
     ) -> None:
-        """`issued` is what a credential plugin gave."""
+        """`issued` is what a credential plugin gave. `impersonation` has headers."""
         issued = issued or Credential()
         self.server = str(settings.host)
         self.server_name = settings.tls_server_name
         self.proxy = settings.proxy or proxies.for_server(self.server)
         self.namespace = namespace
         self.context = context
+        self.impersonation = tuple(impersonation)
         expiry = issued.expiration_timestamp
         self.expires_at = expiry.timestamp() if expiry else math.inf
         self._settings = settings

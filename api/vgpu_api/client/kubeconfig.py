@@ -11,6 +11,7 @@ from kubernetes_asyncio.config import kube_config
 
 from vgpu_api.client.access import Access
 from vgpu_api.client.credential_plugin import Credential, Plugin
+from vgpu_api.client.impersonation import Impersonation
 from vgpu_api.errors import SetupError
 
 _POD_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
@@ -52,7 +53,8 @@ class Target:
         await loader.load_and_set(settings)
         chosen = loader.current_context or {}
         namespace = str(chosen["context"].get("namespace") or "default")
-        return Access(settings, namespace, chosen["name"], await loader.ask_plugin(settings))
+        issued = await loader.ask_plugin(settings)
+        return Access(settings, namespace, chosen["name"], issued, loader.impersonation().headers())
 
 
 class _Loader(kube_config.KubeConfigLoader):
@@ -60,6 +62,9 @@ class _Loader(kube_config.KubeConfigLoader):
 
     async def load_from_exec_plugin(self) -> bool:
         return False  # `ask_plugin` does it.
+
+    def impersonation(self) -> Impersonation:
+        return msgspec.convert(self._user.value if self._user else {}, Impersonation)
 
     async def ask_plugin(self, settings: client.Configuration) -> Credential | None:
         """Runs the plugin, unless the kubeconfig has a token or a certificate, as kubectl does."""

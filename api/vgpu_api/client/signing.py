@@ -87,6 +87,9 @@ async def _signed(request: aiohttp.ClientRequest, access: Access) -> aiohttp.Cli
     request.headers.popall("Authorization", None)
     if authorization := await access.authorization():
         request.headers["Authorization"] = authorization
+    for name, _ in access.impersonation:
+        request.headers.popall(name, None)  # A refused request is signed again.
+    request.headers.extend(access.impersonation)
     request.server_hostname = access.server_name
     # aiohttp pools connections by TLS context. So a new certificate gets new connections, while
     # calls in flight keep theirs. `ssl` has no setter.
