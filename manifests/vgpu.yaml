@@ -218,7 +218,9 @@ kind: ClusterRole
 metadata:
   name: vgpu-viewer
 rules:
-  - {apiGroups: [vgpu.io], resources: [vgpuqueues, vgpureservations], verbs: [get, list, watch]}
+  - apiGroups: [vgpu.io]
+    resources: [vgpuqueues, vgpureservations, vgpuactivities]
+    verbs: [get, list, watch]
 
 ---
 # Source: vgpu/templates/rbac.yaml

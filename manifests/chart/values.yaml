@@ -40,7 +40,7 @@ dialects:
   # them: it adds no node for a pod with resources that our nodes lack. See docs/autoscalers.md.
   removeForeignResources: false
 
-# Who gets the ClusterRole vgpu-viewer, which reads queues and reservations. Those name no pods.
+# Who gets the ClusterRole vgpu-viewer, which reads queues, reservations and use. Those name no pods.
 # As in a binding's subjects: [{kind: Group, name: ml-teams}]
 viewers: []
 

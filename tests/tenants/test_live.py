@@ -170,9 +170,10 @@ async def test_a_tenant_gets_its_reason_and_its_queues_use_and_no_other_tenants_
     await eventually(is_repeated)
 
     for account, kubeconfig in tenants.items():
-        explained, status, theirs = await asyncio.gather(
+        explained, status, top, theirs = await asyncio.gather(
             cluster.vgpu("explain", "taker", kubeconfig=kubeconfig),
             cluster.vgpu("status", kubeconfig=kubeconfig),
+            cluster.vgpu("top", kubeconfig=kubeconfig),
             cluster.vgpu("status", "-n", THEIRS, kubeconfig=kubeconfig),
         )
         assert theirs == (
@@ -180,6 +181,9 @@ async def test_a_tenant_gets_its_reason_and_its_queues_use_and_no_other_tenants_
             f"error: you may not list pods in namespace {THEIRS}; choose yours with -n\n",
         )
         assert re.search(r"taker +research +WaitingForVictims", status[1])
+        assert (top[0], "vgpu-viewer" in top[1]) == (
+            (0, False) if account == "viewer" else (1, True)
+        )
         for code, output in explained, status:
             assert (code, reason in output, "secret" in output) == (0, True, False)
             assert "GPUs used by this namespace: 0 in queue research" in output

@@ -64,6 +64,8 @@ async def _pods(
 async def _reports(kube: Kube) -> list[VGPUActivity]:
     try:
         return await kube.list_cached(paths.VGPUACTIVITIES, VGPUActivity)
-    except KubeError:
+    except KubeError as error:
+        if error.status == 403:
+            raise SetupError(f"{error}. Ask for the ClusterRole vgpu-viewer.") from None
         await preflight.check(kube, paths.VGPUACTIVITIES)
         raise

@@ -4,7 +4,9 @@ kind: ClusterRole
 metadata:
   name: vgpu-viewer
 rules:
-  - {apiGroups: [vgpu.io], resources: [vgpuqueues, vgpureservations], verbs: [get, list, watch]}
+  - apiGroups: [vgpu.io]
+    resources: [vgpuqueues, vgpureservations, vgpuactivities]
+    verbs: [get, list, watch]
 {{- with .Values.viewers }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
