@@ -77,6 +77,14 @@ def test_it_keeps_to_its_pool_and_its_selector():
     assert (sizes(calendar, "pooled"), sizes(calendar, "zoned")) == ({"fast": 2}, {"west": 2})
 
 
+def test_its_pool_may_be_written_in_any_case_as_a_pods_may():
+    calendar = cluster(2)
+    calendar.plan.add_node("fast", MIB, status={"pool": "h100"})
+    calendar.reserve("r", gpus=1, pool="H100", **FRIDAY)
+    calendar.run()
+    assert sizes(calendar, "r") == {"fast": 1}
+
+
 def test_one_that_is_too_large_keeps_nothing_until_a_node_is_added():
     calendar = cluster(2)
     calendar.reserve("r", queue="owner", gpus=3, end=2000)

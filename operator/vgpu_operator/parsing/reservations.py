@@ -18,7 +18,7 @@ def reservation(source: VGPUReservation) -> Reservation:
         created=metadata.creation_timestamp or "",
         queue=spec.queue,
         gpus=spec.gpus,
-        pool=spec.pool,
+        pool=spec.pool.strip().casefold(),  # As in a pod, since pools are named in lower case.
         node_selector=spec.node_selector.requirements,
         recorded=frozenset(Place(node.name, uuid) for node in status.nodes for uuid in node.gpus),
         is_edited=status.observed_generation != metadata.generation,
