@@ -52,8 +52,12 @@ class Answer(NamedTuple):
     def to(cls, sizes: Sizes, reason: str, words: str) -> "Answer":
         return cls(reason, f"{encode(sizes)}: {words}" if sizes else words)
 
+    @property
+    def about(self) -> str:
+        return self.message.partition(": ")[0]
+
     def is_to(self, sizes: Sizes) -> bool:
-        return self.message.startswith(f"{encode(sizes)}: ")
+        return self.about == encode(sizes)
 
 
 def record_of(pod: Pod) -> Record:

@@ -52,6 +52,8 @@ async def test_the_command_resizes_under_the_drivers_limits_and_says_why_it_wait
     assert (await node.outcome("next"))["status"]["phase"] == "Running"
     assert slices_of(await cluster.pod("p"))["main"][0]["memoryMiB"] == 4096
     assert await cluster.events("p", "SliceExceeded") == []
+    [warning] = await cluster.events("p", "NotResized")
+    assert warning.startswith("main=4Gi: Waiting: container main uses 11000 MiB")
 
     await cluster.resize("p", None)
     await cluster.pod_when("p", lambda pod: "vgpu.io/Resized" not in str(pod["status"]))
@@ -75,3 +77,4 @@ async def test_the_command_names_what_it_cannot_do(cluster):
     for (code, output), words in zip(answers, refusals.values(), strict=True):
         assert code == 1
         assert words in output
+    assert "LimitRange slices allows" in await cluster.event("p", "NotResized")

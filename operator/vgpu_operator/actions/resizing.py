@@ -100,6 +100,15 @@ class Resizer:
             "status": {"conditions": [_condition(decision.answer)]},
         }
         await self._outbox.kube.patch(_status_of(source), patch, "strategic-merge")
+        if (answer := decision.answer) and _is_new_obstacle(answer, resizes.answer_of(source)):
+            self._outbox.post(Event(Subject.of("Pod", source), "NotResized", answer.message))
+
+
+def _is_new_obstacle(answer: Answer, before: Answer | None) -> bool:
+    """Such an answer needs an event, since `kubectl describe` shows no condition's message."""
+    if answer.reason in (Stage.RESIZED, Stage.IN_PROGRESS):
+        return False
+    return before is None or (before.reason, before.about) != (answer.reason, answer.about)
 
 
 def _status_of(pod: Pod) -> str:
