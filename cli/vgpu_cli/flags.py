@@ -17,6 +17,13 @@ def setting(flag: str, description: str, **more: Any) -> Any:
     return typer.Option(flag, envvar=variable, help=description, case_sensitive=False, **more)
 
 
+def _node_in(given: str) -> str:
+    """Takes node/NAME as kubectl does, and what `kubectl get vgpunodes -o name` prints."""
+    kind, _, name = given.rpartition("/")
+    kinds = "no", "node", "nodes", "vgpunode", "vgpunodes"
+    return name if kind.lower().removesuffix(".vgpu.io") in kinds else given
+
+
 class LogFormat(enum.StrEnum):
     """The values of --log-format."""
 
@@ -49,7 +56,7 @@ Host = Annotated[str | None, setting("--host", "Listen on this address only, rat
 LogFormatFlag = Annotated[LogFormat, setting("--log-format", "How each line is written.")]
 LogLevelFlag = Annotated[LogLevel, setting("--log-level", "The least that is logged.")]
 
-Node = Annotated[str, typer.Argument(help="The node.")]
+Node = Annotated[str, typer.Argument(help="The node.", callback=_node_in)]
 Gpus = Annotated[list[str] | None, typer.Argument(help="UUIDs or indexes. Default: all.")]
 Kubeconfig = Annotated[str | None, typer.Option(help="The kubeconfig file, as for kubectl.")]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig's context, as for kubectl.")]

@@ -57,10 +57,10 @@ async def test_a_cordon_is_stored_by_uuid_and_lifted_by_either_name(cluster, gpu
     assert await cordoned(cluster) == [gpus[1]]
     assert said[-1] == "replaced of n uncordoned; it named no GPU"
 
-    code, output = await cluster.vgpu("cordon", "n", "0,7")
+    code, output = await cluster.vgpu("cordon", "node/n", "0,7")
     assert (code, output) == (1, "error: n has no GPU 7; see vgpu status n\n")
     assert await cordoned(cluster) == [gpus[1]]
-    assert (await cluster.vgpu("uncordon", "n"))[0] == 0
+    assert (await cluster.vgpu("uncordon", "vgpunode.vgpu.io/n"))[0] == 0
     assert await cordoned(cluster) == []
 
 
