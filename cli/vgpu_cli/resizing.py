@@ -19,6 +19,7 @@ from vgpu_api.resizes import Sizes, Stage
 from vgpu_operator.core.model.reasons import Code
 
 _LOOK_EVERY_S = 0.25
+_REFUSALS = Code.INVALID, Code.NEVER_FITS
 
 
 class Outcome(enum.IntEnum):
@@ -66,7 +67,6 @@ async def resize(
 
 
 async def _ask(kube: Kube, path: str, container: str | None, memory: str) -> tuple[Pod, Sizes]:
-    """What the pod asks for its other containers stays."""
     if (pod := await kube.find(path, Pod)) is None:
         raise InvalidError("there is no such pod; check its name, and choose its namespace with -n")
     if pod.finished or pod.metadata.deletion_timestamp or not slices.of_pod(pod):
@@ -75,12 +75,20 @@ async def _ask(kube: Kube, path: str, container: str | None, memory: str) -> tup
     if container is None and len(able) > 1:
         raise InvalidError(f"pod {pod.key} has several slices; choose -c {' or -c '.join(able)}")
     name = container or next(iter(able), pod.spec.containers[0].name)
-    sizes = {name: resizes.size_for(pod, name, memory)}
-    with contextlib.suppress(InvalidError):
-        sizes = {**resizes.wanted_by(pod), **sizes}
+    sizes = {**_standing(pod), name: resizes.size_for(pod, name, memory)}
     noted = {names.RESIZE: resizes.encode(sizes)}
     metadata = {"resourceVersion": pod.metadata.resource_version, "annotations": noted}
     return msgspec.json.decode(await kube.patch(path, {"metadata": metadata}), type=Pod), sizes
+
+
+def _standing(pod: Pod) -> Sizes:
+    """What the pod asks already, less what was refused and would have the new size refused too."""
+    try:
+        sizes, answer = resizes.wanted_by(pod), resizes.answer_of(pod)
+    except InvalidError:
+        return {}
+    is_refused = answer and answer.is_to(sizes) and answer.reason in _REFUSALS
+    return resizes.record_of(pod).shrinking if is_refused else sizes
 
 
 async def _read_again(kube: Kube, path: str, before: Pod, sizes: Sizes) -> Pod:
@@ -104,7 +112,7 @@ def _is_stale(reason: str, pod: Pod, sizes: Sizes) -> bool:
 
 
 def _outcome_of(reason: str, pod: Pod, sizes: Sizes) -> Outcome:
-    if reason in (Code.INVALID, Code.NEVER_FITS):
+    if reason in _REFUSALS:
         return Outcome.REFUSED
     is_granted = reason in (Stage.RESIZED, Stage.OLD_AGENT) and _is_booked(pod, sizes)
     return Outcome.GRANTED if is_granted else Outcome.WAITING

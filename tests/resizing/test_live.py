@@ -78,3 +78,8 @@ async def test_the_command_names_what_it_cannot_do(cluster):
         assert code == 1
         assert words in output
     assert "LimitRange slices allows" in await cluster.event("p", "NotResized")
+
+    # The refused size of one container is no reason to refuse another's.
+    code, _ = await cluster.vgpu("resize", "p", "-c", "b", "--memory=2Gi")
+    held = slices_of(await cluster.pod("p"))
+    assert (code, held["a"][0]["memoryMiB"], held["b"][0]["memoryMiB"]) == (0, 1024, 2048)
