@@ -1,14 +1,18 @@
 """Flags that several commands share."""
 
 import enum
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from vgpu_api.errors import InvalidError
 
 if TYPE_CHECKING:
+    from vgpu_api.autoscaling import Autoscaling
     from vgpu_operator.parsing.dialects.options import DialectOptions
+
+T = TypeVar("T")
 
 
 def setting(flag: str, description: str, **more: Any) -> Any:
@@ -100,7 +104,17 @@ def pod_in(given: str, namespace: str) -> tuple[str, str]:
 def dialects_in(text: str) -> "DialectOptions":
     from vgpu_operator.parsing.dialects import options
 
+    return _parsed(options.parse, text)
+
+
+def autoscaling_in(text: str) -> "Autoscaling":
+    from vgpu_api import autoscaling
+
+    return _parsed(autoscaling.parse, text)
+
+
+def _parsed(parse: Callable[[str], T], text: str) -> T:
     try:
-        return options.parse(text)
+        return parse(text)
     except InvalidError as error:
         raise typer.BadParameter(str(error)) from None

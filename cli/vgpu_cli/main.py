@@ -12,6 +12,7 @@ from vgpu_cli.commands import (
     demo,
     doctor,
     explain,
+    node_template,
     operator,
     probe,
     replay,
@@ -57,6 +58,7 @@ app.command()(cordon.cordon)
 app.command()(cordon.uncordon)
 app.command()(cordon.drain)
 app.command()(clear_fault.clear_fault)
+app.command()(node_template.node_template)
 app.command()(replay.replay)
 app.command()(operator.operator)
 app.command()(agent.agent)

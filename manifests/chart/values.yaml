@@ -37,8 +37,14 @@ dialects:
   hamiDefaultMemory: 0
   hamiDefaultCores: 0
   # An adopted pod keeps its old resources beside ours. Beside a node autoscaler, set this to remove
-  # them: it adds no node for a pod with resources that our nodes lack. See docs/autoscalers.md.
+  # them: it finds no place for a pod with resources that our nodes lack. See docs/autoscalers.md.
   removeForeignResources: false
+
+# Steers a node autoscaler, once it has a template. See docs/autoscalers.md.
+autoscaling:
+  autoscaler: cluster-autoscaler  # or karpenter
+  # The kinds of GPU node that it can add. `vgpu node-template --for chart` prints one.
+  nodeTemplates: []
 
 # Who gets the ClusterRole vgpu-viewer, which reads queues, reservations and use. Those name no pods.
 # As in a binding's subjects: [{kind: Group, name: ml-teams}]

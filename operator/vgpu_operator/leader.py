@@ -16,6 +16,7 @@ from vgpu_operator.actions.job_tracking import FinalizerRepair
 from vgpu_operator.actions.preempting import Preemptor
 from vgpu_operator.actions.quota_ordering import QuotaOrdering
 from vgpu_operator.actions.resizing import Resizer
+from vgpu_operator.actions.scaling import Scaling
 from vgpu_operator.status import gang_progress, queue_status, reservation_status
 from vgpu_operator.status.pod_group_status import PodGroupStatus
 from vgpu_operator.status.pod_status import PodStatus
@@ -121,6 +122,7 @@ class Leader:
         )
         handlers.begin_term(wake=dispatcher.woken.set)
         self._exported = StateMetrics(handlers, self._pod_status.diagnoses)
+        is_scaling = bool(handlers.planner.autoscaling)
         await tasks.race(
             dispatcher.run(),
             Barrier(writer, handlers.planner).run(),
@@ -132,6 +134,7 @@ class Leader:
             Reminders(handlers.pending, self._pod_status.diagnoses, self._outbox).run(),
             QuotaOrdering(writer, handlers, self._outbox.post).run(),
             FinalizerRepair(writer, handlers.planner.view.is_victim).run(),
+            *([Scaling(writer, handlers, self._outbox.post).run()] if is_scaling else []),
         )
 
     async def _report_queues_and_groups(self, stepped: asyncio.Event) -> None:

@@ -11,6 +11,7 @@ import gc
 import logging
 import time
 
+from vgpu_api.autoscaling import OFF, Autoscaling
 from vgpu_api.client import preflight
 from vgpu_api.client.failures import retry_forever
 from vgpu_api.client.kube import Kube
@@ -44,6 +45,7 @@ class Options:
     dialects: DialectOptions
     http: probes.Endpoint
     webhook: WebhookOptions | None
+    autoscaling: Autoscaling = OFF
     hung_after_s: float = 60
     """After this long without a turn of the main loop, we fail the probes and give up the Lease."""
 
@@ -76,7 +78,10 @@ class Operator:
         self._options = options
         self._hang = loops.HangDetector(options.hung_after_s)
         planner = Planner(
-            clock=time.monotonic, server_clock=kube.clock.now, cpu_time=time.thread_time
+            clock=time.monotonic,
+            server_clock=kube.clock.now,
+            cpu_time=time.thread_time,
+            autoscaling=options.autoscaling,
         )
         self._handlers = EventHandlers(planner, options.aliases, options.dialects)
         self._informers = Informers(kube, self._handlers)

@@ -19,6 +19,7 @@ from vgpu_api.k8s.pods import Pod
 from vgpu_cli.local.processes import VGPU, Processes, free_port
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/vgpu-operator"
+_NOT_REFUSED = (None, "SchedulingGated", "Provisioning")
 _EMPTIED = [
     paths.NODES,
     paths.VGPUNODES,
@@ -274,6 +275,6 @@ class Cluster:
 
 def reason_of(pod):
     for condition in pod["status"].get("conditions", ()):
-        if (condition["type"], condition.get("reason")) == ("PodScheduled", "Unschedulable"):
+        if condition["type"] == "PodScheduled" and condition.get("reason") not in _NOT_REFUSED:
             return condition["message"]
     return None

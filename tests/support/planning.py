@@ -13,6 +13,7 @@ from tests.support import builders
 from tests.support.fake_api import FakeApi, as_pod
 from tests.support.virtual_time import VirtualLoop
 from vgpu_api import names
+from vgpu_api.autoscaling import OFF
 from vgpu_api.k8s import objects
 from vgpu_api.k8s.policies import ForeignObject, VGPUQueue
 from vgpu_api.vgpunodes import VGPUNode
@@ -56,12 +57,16 @@ class Plan:
     Evicted pods stay terminating until the test removes them.
     """
 
-    def __init__(self, policy=None, *, cpu_time=lambda: 0):
-        self._settings = policy, cpu_time
+    def __init__(self, policy=None, *, cpu_time=lambda: 0, autoscaling=OFF):
+        self._settings = policy, cpu_time, autoscaling
         self._loop, self._jobs = VirtualLoop(), []
         self._epoch = None
         self.planner = Planner(
-            policy, clock=self._loop.time, server_clock=lambda: self.server_time, cpu_time=cpu_time
+            policy,
+            clock=self._loop.time,
+            server_clock=lambda: self.server_time,
+            cpu_time=cpu_time,
+            autoscaling=autoscaling,
         )
         self.view = self.planner.view
         self.handlers = EventHandlers(self.planner)
@@ -197,8 +202,8 @@ class Plan:
 
     def successor(self, order=list, *, prepare=_ignore, **queues):
         """A new leader, with only what the cluster stores. Keywords change queues first."""
-        policy, cpu_time = self._settings
-        plan = type(self)(policy, cpu_time=cpu_time)
+        policy, cpu_time, autoscaling = self._settings
+        plan = type(self)(policy, cpu_time=cpu_time, autoscaling=autoscaling)
         plan.api.clock, plan.api.on_bind, plan.now = (
             itertools.count(next(self.api.clock)),
             self.api.on_bind,

@@ -41,6 +41,14 @@ def operator(
     ] = False,
     scheduler_alias: flags.Aliases = None,
     dialects: flags.Dialects = "",
+    autoscaling: Annotated[
+        str,
+        setting(
+            "--autoscaling",
+            "The nodes that an autoscaler can add, as the chart's value. See vgpu node-template.",
+            metavar="YAML",
+        ),
+    ] = "",
     host: flags.Host = None,
     log_format: flags.LogFormatFlag = flags.LogFormat.TEXT,
     log_level: flags.LogLevelFlag = flags.LogLevel.INFO,
@@ -61,6 +69,7 @@ def operator(
         burst=kube_burst or max(1, int(kube_qps)),
         aliases=flags.split(scheduler_alias),
         dialects=flags.dialects_in(dialects),
+        autoscaling=flags.autoscaling_in(autoscaling),
         http=Endpoint(host, http_port),
         webhook=webhook if webhook_port else None,
     )

@@ -31,7 +31,7 @@ async def run(kube: Kube, namespace: str) -> Diagnosis:
         "claims": claims.check(kube, fleet),
         "guarantees": guarantees.check(kube, fleet),
         "metrics": scrapers.check(kube),
-        "autoscaler": autoscalers.check(kube),
+        "autoscaler": autoscalers.check(kube, fleet),
     }
     results = await asyncio.gather(*itertools.starmap(_collect, checks.items()))
     return Diagnosis.of([finding for result in results for finding in result])

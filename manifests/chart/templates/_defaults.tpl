@@ -11,3 +11,11 @@ release lacks has its default here too.
 {{- $usual := list "monitoring" "prometheus" "kube-prometheus-stack" "kube-system" "cattle-monitoring-system" "gke-gmp-system" "gmp-system" "openshift-monitoring" "openshift-user-workload-monitoring" -}}
 {{ dig "allowNamespaces" $usual .Values.monitoring | toJson }}
 {{- end }}
+
+{{- define "vgpu.autoscales" -}}
+{{ if (.Values.autoscaling | default dict).nodeTemplates }}true{{ end }}
+{{- end }}
+
+{{- define "vgpu.ownNamespaces" -}}
+{{ .Release.Namespace }}{{ if include "vgpu.autoscales" . }}, vgpu-stand-ins{{ end }}
+{{- end }}

@@ -48,6 +48,9 @@ spec:
             - --tolerate={{ . }}
             {{- end }}
             - {{ printf "--dialects=%s" (toJson .Values.dialects) | quote }}
+            {{- if include "vgpu.autoscales" . }}
+            - {{ printf "--autoscaling=%s" (toJson .Values.autoscaling) | quote }}
+            {{- end }}
             {{- if .Values.gpuOperator }}
             - --gpu-operator
             {{- end }}

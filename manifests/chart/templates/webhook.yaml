@@ -26,7 +26,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         {{- include "vgpu.adoptedNamespaces" . | trim | nindent 8 }}
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ include "vgpu.ownNamespaces" . }}]}
     objectSelector:
       matchExpressions:
         - {key: vgpu.io/adopt, operator: NotIn, values: ["false"]}
@@ -51,7 +51,7 @@ webhooks:
         resources: [pods/ephemeralcontainers]
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ include "vgpu.ownNamespaces" . }}]}
     # The API server checks this itself, so our outage never touches other pods.
     matchConditions:
       - name: uses-vgpu
@@ -107,14 +107,14 @@ webhooks:
         {{- else if ne .Values.adopt "never" }}
         - {key: vgpu.io/adopt, operator: NotIn, values: ["true"]}
         {{- end }}
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ include "vgpu.ownNamespaces" . }}]}
   {{- if ne .Values.adopt "never" }}
   - name: adopted.no-gpu.vgpu.io
     {{- include "vgpu.noGpuCall" (dict "root" . "adopted" true) | nindent 4 }}
     namespaceSelector:
       matchExpressions:
         {{- include "vgpu.adoptedNamespaces" . | trim | nindent 8 }}
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ include "vgpu.ownNamespaces" . }}]}
   {{- end }}
   # Puts back what we rewrote, when a manifest is applied again. It gets only updates that the API
   # server would refuse without it, so no other waits for us.

@@ -11,7 +11,7 @@ from vgpu_operator.core.cache.queue_usage import SHELTER_S
 from vgpu_operator.core.model.allocations import Allocation, Owner, State
 from vgpu_operator.core.model.headroom import Headroom
 from vgpu_operator.core.model.prospects import Prospects
-from vgpu_operator.core.model.reasons import Code, Diagnosis, Eviction, Reason
+from vgpu_operator.core.model.reasons import CAPPED, Code, Diagnosis, Eviction, Reason
 from vgpu_operator.core.model.requests import Placement, Plan, Request, Victim, eviction_of
 from vgpu_operator.core.moves.candidates import Candidates
 from vgpu_operator.core.moves.search import MoveSearch
@@ -97,9 +97,12 @@ class Attempt:
     def diagnose(self) -> Diagnosis:
         """Says why there is no plan. Read `plan` first."""
         cache, request = self._cache, self._request
-        if diagnosis := diagnosing.lasting_obstacle(cache, request) or self._over_quota:
-            return diagnosis
-        if diagnosis := self._short_of_min_resources():
+        if diagnosis := diagnosing.lasting_obstacle(cache, request):
+            is_capped = self.is_over_limit or self._over_quota
+            return (
+                diagnosis._replace(causes=diagnosis.causes | {CAPPED}) if is_capped else diagnosis
+            )
+        if diagnosis := self._over_quota or self._short_of_min_resources():
             return diagnosis
         usage, has_choice = cache.queue_usage, len(self._prospects.least) > 1
         with cache.without(self._own_fence):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Concatenate, ParamSpec
 
 from vgpu_api import names
+from vgpu_api.autoscaling import OFF, Autoscaling
 from vgpu_api.fences import FenceRecord
 from vgpu_api.holds import HoldRecord
 from vgpu_api.k8s.objects import Object
@@ -37,6 +38,7 @@ from vgpu_operator.core.model.reservations import Reservation
 from vgpu_operator.core.model.resizes import Limit, Wish
 from vgpu_operator.core.model.resource_claims import AllocatedClaim
 from vgpu_operator.core.model.rivals import Bars, Permit, Rival
+from vgpu_operator.core.model.scaling import Outlook
 from vgpu_operator.core.moves.open_moves import OpenMoves
 from vgpu_operator.core.nominations import recovery
 from vgpu_operator.core.nominations.fences import Fences
@@ -59,6 +61,7 @@ from vgpu_operator.core.resizing.resizes import Resizes
 from vgpu_operator.core.rivals.barring import Barring
 from vgpu_operator.core.rivals.rivals import Rivals
 from vgpu_operator.core.rivals.turns import Turns
+from vgpu_operator.core.scaling.scaler import Scaler
 from vgpu_operator.core.timers import Timers
 from vgpu_operator.core.view import View
 
@@ -91,7 +94,9 @@ class Planner:
         clock: Callable[[], float] = lambda: 0,
         server_clock: Callable[[], float] = lambda: 0,
         cpu_time: Callable[[], float] = lambda: 0,
+        autoscaling: Autoscaling = OFF,
     ) -> None:
+        self.autoscaling = autoscaling
         self._wake: Callable[[], object] = lambda: None
         self._changed_nodes: set[str] = set()
         self._policy = policy = policy or RoomPolicy()
@@ -177,6 +182,15 @@ class Planner:
             starvation=self._starvation,
             timers=timers,
         )
+        self._scaler = Scaler(
+            settings=autoscaling,
+            cache=cache,
+            policy=policy,
+            queue=queue,
+            fences=self._fences,
+            background=background,
+            timers=timers,
+        )
         self._chores = collections.deque([self._starvation.review, self._cycle.try_deferred])
         self.view = View(
             _cache=cache,
@@ -196,6 +210,8 @@ class Planner:
 
     @_event
     def set_node(self, name: str, node: Node | None) -> None:
+        if node and self.autoscaling:
+            node = self._scaler.closed_while_starting(node)
         if self._cache.set_node(name, node):
             self._node_changed(name)
 
@@ -370,6 +386,14 @@ class Planner:
     def bars_written(self, bars: Bars | None) -> None:
         """None says that the API server cannot be made to refuse Bindings."""
         self._barring.written(bars)
+
+    # An autoscaler.
+
+    @_event
+    def review_scale(self, on_done: Callable[[Outlook | None], object]) -> None:
+        """A long review ends in a later `step`. `on_done` gets None if it is abandoned."""
+        self._catch_up()
+        self._scaler.review(on_done)
 
     # What became of a decision.
 

@@ -133,6 +133,14 @@ def succeeded(pod: pods.Pod, owners: Chain = ()) -> Allocation | None:
     )
 
 
+def shape_of_bound(pod: pods.Pod, owners: Chain, known: Shape | None) -> Shape | None:
+    """That of a pod made in its place. None where that would have another size, or be invalid."""
+    if names.RESIZE_RECORD not in pod.metadata.annotations:
+        with contextlib.suppress(InvalidError):
+            return known or waiting(pod, owners).shape
+    return None
+
+
 def _successor_of(pod: pods.Pod, owners: Chain) -> Shape | None:
     """A pod is moved only if a controller replaces it, with one that has the same size."""
     annotations = pod.metadata.annotations

@@ -73,7 +73,7 @@ class PodStatus(Listener):
         fields = {"decision": "waiting", "pod": pending.subject.key, "reason": diagnosis.code.value}
         withheld = diagnosis.withheld and f" In other namespaces: {diagnosis.withheld}."
         log.info("waiting %s: %s%s", pending.subject.key, diagnosis.text, withheld, extra=fields)
-        if pending.condition != _condition(diagnosis):  # Else an earlier leader has said it.
+        if pending.condition != self._condition(uid):  # Else an earlier leader has said it.
             self._outbox.post(event_of(pending.subject, diagnosis))
 
     async def _write(self, uid: str) -> None:
@@ -82,7 +82,7 @@ class PodStatus(Listener):
         await self._outbox.permit()
         if not self._is_behind(uid):
             return
-        pending, condition = self._handlers.pending[uid], _condition(self.diagnoses[uid])
+        pending, condition = self._handlers.pending[uid], self._condition(uid)
         fields = {"type": condition.type, "status": condition.status, "reason": condition.reason}
         fields["message"] = condition.message
         if not pending.condition:
@@ -110,9 +110,16 @@ class PodStatus(Listener):
         return bool(
             pending
             and diagnosis
-            and (pending.condition != _condition(diagnosis) or self._has_stale_hold(uid))
+            and (pending.condition != self._condition(uid) or self._has_stale_hold(uid))
             and pending.version != self._written_over.get(uid)
         )
+
+    def _condition(self, uid: str) -> Condition:
+        """An autoscaler adds a node for an Unschedulable pod. If we steer it, a stand-in asks."""
+        pod, diagnosis = self._handlers.pending[uid].pod, self.diagnoses[uid]
+        asks_itself = not (self._handlers.planner.autoscaling and pod and pod.shape.asks)
+        reason = "Unschedulable" if diagnosis.lacks_a_node and asks_itself else diagnosis.code.value
+        return Condition("PodScheduled", "False", reason, diagnosis.text)
 
     def _has_stale_hold(self, uid: str) -> bool:
         state = self._handlers.planner.view.state_of(uid)
@@ -123,9 +130,3 @@ def event_of(pod: Subject, diagnosis: Diagnosis) -> Event:
     failed = diagnosis.code is not Code.PROVISIONING
     reason = "FailedScheduling" if failed else diagnosis.code.value
     return Event(pod, reason, diagnosis.text, warning=failed)
-
-
-def _condition(diagnosis: Diagnosis) -> Condition:
-    # An autoscaler adds a node for an Unschedulable pod, and this one has its node.
-    reason = "Provisioning" if diagnosis.code is Code.PROVISIONING else "Unschedulable"
-    return Condition("PodScheduled", "False", reason, diagnosis.text)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from vgpu_api import fences, holds, moves, names, slices
+from vgpu_api import autoscaling, fences, holds, moves, names, slices
 from vgpu_api.client.events import Event, Subject
 from vgpu_api.errors import InvalidError
 from vgpu_api.holds import HoldRecord
@@ -135,9 +135,9 @@ class EventHandlers:
                 self.translated.gone(uid)
 
     def foreign_pending_pod(self, source: pods.Pod) -> None:
-        if source.spec.scheduler_name not in self.schedulers and (
-            rival := parse_pods.rival(source)
-        ):
+        scheduler = source.spec.scheduler_name
+        is_foreign = scheduler not in self.schedulers and scheduler != autoscaling.STAND_INS
+        if is_foreign and (rival := parse_pods.rival(source)):
             self.planner.rival_seen(rival)
         else:
             self.planner.rival_gone(source.metadata.uid)
@@ -152,6 +152,10 @@ class EventHandlers:
             self.translated.seen(source)
         owners = self.owners.of_placed(source, self.bound_pod) if ours else ()
         allocation = parse_pods.bound(source, assignment if ours else None, owners)
+        if ours and self.planner.autoscaling:
+            known = self.planner.view.allocations.get(allocation.uid)
+            shape = parse_pods.shape_of_bound(source, owners, known and known.shape)
+            allocation = msgspec.structs.replace(allocation, shape=shape)
         wish = resized.wish if resized else None
         if source.spec.resource_claims:
             allocation, wish = self.claims.of_bound(source, allocation, wish)

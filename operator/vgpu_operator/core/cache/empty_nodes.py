@@ -8,7 +8,13 @@ from vgpu_api.vgpunodes import DEFAULT_SLOTS, Enforcement
 from vgpu_operator.core.model.nodes import Gpu, Inventory, Node
 
 # Kubernetes and its autoscalers add and remove these by themselves.
-_PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", "ToBeDeleted")
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeleted",
+    "startup-taint.cluster-autoscaler.kubernetes.io/",
+    "karpenter.sh/",
+)
 
 
 def of_node(node: Node) -> Node:

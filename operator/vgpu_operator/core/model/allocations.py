@@ -122,6 +122,7 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     gang_started: int = 0  # When its gang first started. Only where a minRuntime needs that.
     gang_succeeded: Roles = ()  # What is recorded on it of its gang's succeeded pods.
     successor: Shape | None = None  # That of the pod that would replace it, if it is movable.
+    shape: Shape | None = None  # The same for any pod, but only beside an autoscaler.
     replaces: str = ""  # The UID of the moved pod whose successor it is.
     mark: str = ""  # What has made it provisional: its Binding, or a plan to evict its gang.
 

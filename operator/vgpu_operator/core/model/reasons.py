@@ -27,6 +27,9 @@ class Reason(NamedTuple):
     retry_on: ClusterEvent = ClusterEvent.NONE
 
 
+CAPPED = Reason("over a limit or a quota too", ClusterEvent.QUOTA | ClusterEvent.NAMESPACE)
+
+
 class Code(enum.StrEnum):
     """The public name of a diagnosis. A pod gets the first that applies."""
 
@@ -134,8 +137,14 @@ class Diagnosis(NamedTuple):
         return self.code in (Code.NO_CAPACITY, Code.FRAGMENTED, Code.FENCED, Code.RESERVED)
 
     @property
+    def lacks_a_node(self) -> bool:
+        """Whether another node could help."""
+        lacks_capacity = self.lacks_room or self.code in (Code.NEVER_FITS, Code.MIN_RESOURCES)
+        return lacks_capacity and CAPPED not in self.causes
+
+    @property
     def retry_on(self) -> ClusterEvent:
-        causes = () if self.code is Code.NEVER_FITS else self.causes
+        causes = self.causes & {CAPPED} if self.code is Code.NEVER_FITS else self.causes
         return functools.reduce(
             operator.or_, (cause.retry_on for cause in causes), ClusterEvent.NONE
         )

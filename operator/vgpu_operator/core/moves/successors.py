@@ -43,6 +43,21 @@ def request_for(usage: QueueUsage, pod: Allocation) -> Request | None:
     return Request([successor], requester)
 
 
+def headroom_for(
+    usage: QueueUsage,
+    request: Request,
+    pod: Allocation,
+    *,
+    gone: Sequence[Allocation],
+    come: Sequence[Allocation],
+) -> Headroom | None:
+    """The successor stays in the pod's pool, since its guarantee is there."""
+    headroom = usage.headroom_under(usage.ceilings(request.requester, come=come, gone=gone))
+    if usage.tree.has_pools:
+        return (headroom or Headroom.unlimited(usage.tree.pools)).only([usage.pool_of(pod)])
+    return headroom
+
+
 def hold_for(
     cache: Cache,
     policy: Policy,
@@ -53,15 +68,13 @@ def hold_for(
 ) -> Allocation | None:
     """Finds its successor a place in the future ledger, where a plan has made these changes.
 
-    It stays in its pool, since its guarantee is there. And the room must be free already: the plan
-    may be dropped halfway, and a pod that is leaving may get stuck.
+    The room must be free already: the plan may be dropped halfway, and a pod that is leaving may
+    get stuck.
     """
     usage = cache.queue_usage
     if (request := request_for(usage, pod)) is None:
         return None
-    headroom = usage.headroom_under(usage.ceilings(request.requester, come=come, gone=gone))
-    if usage.tree.has_pools:
-        headroom = (headroom or Headroom.unlimited(usage.tree.pools)).only([usage.pool_of(pod)])
+    headroom = headroom_for(usage, request, pod, gone=gone, come=come)
     placer, [successor] = Placer(cache.future, request, policy), request.pods
     fits = placer.search(successor, headroom).fits(every_way=True)
     for fit in itertools.islice(fits, _MOST_FITS_TRIED):

@@ -1,0 +1,1 @@
+"""What an autoscaler must be told about a kind of node."""

@@ -1,0 +1,138 @@
+"""Finds the nodes whose slices fit on the others, GPU by GPU, and says why the rest must stay."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from vgpu_api import autoscaling
+from vgpu_operator.core import pacing
+from vgpu_operator.core.model.allocations import Allocation, Owner, State
+from vgpu_operator.core.model.node_info import NodeInfo
+from vgpu_operator.core.model.pods import Footprint
+from vgpu_operator.core.model.scaling import Marks
+from vgpu_operator.core.moves import successors
+from vgpu_operator.core.placement.placer import Placer
+from vgpu_operator.core.scaling.rehearsal import Rehearsal
+
+MOST_DRAINING = 32
+
+AWAITED = "room on it is reserved, or is for a pod that waits"
+NO_ROOM = "its slices do not all fit on other nodes"
+NEEDED = "the slices of a node that may go need room on it"
+NOT_YET = "other nodes go first"
+IN_GANG = "it runs a member of a gang"
+PROTECTED = "it runs a non-preemptible pod"
+YOUNG = "it runs a pod that is within its queue's minRuntime"
+IRREPLACEABLE = "it runs a pod that no controller would replace as it is"
+
+_GOING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
+_FILLS_A_NODE = Footprint(resources=(("pods", 2**40),))
+
+
+class ScaleDown:
+    """Empties one node after another, so that no two count on the same room."""
+
+    def __init__(self, rehearsal: Rehearsal) -> None:
+        self._rehearsal = rehearsal
+        self._ledger = rehearsal.ledger
+        self._usage = rehearsal.cache.queue_usage
+        self._destinations: set[str] = set()
+
+    def marks(self) -> dict[str, Marks]:
+        nodes = self._rehearsal.autoscaled()
+        obstacles = {info.name: self._obstacle_on(info) for info in pacing.paced(nodes)}
+        marks, draining = {}, 0
+        for info in sorted(nodes, key=lambda info: _order(info, obstacles[info.name])):
+            assert info.node
+            pods, kept, is_spare = _residents(info), obstacles[info.name], False
+            if kept == AWAITED:
+                pass
+            elif info.name in self._destinations:
+                kept = kept or NEEDED
+            elif pods and draining >= MOST_DRAINING:
+                kept = kept or NOT_YET
+            elif is_spare := self._empty(info.name, pods):
+                draining += bool(pods)
+            else:
+                kept = kept or NO_ROOM
+            template = info.node.labels[autoscaling.TEMPLATE]
+            marks[info.name] = Marks(template, is_spare=is_spare, kept=kept)
+        return marks
+
+    def _obstacle_on(self, info: NodeInfo) -> str:
+        """Why its pods may not be evicted, wherever they would fit."""
+        pods, cache = _residents(info), self._rehearsal.cache
+        if any(not pod.is_bound for pod in pods):
+            return AWAITED
+        for pod in (self._usage.members.get(each.uid, each) for each in pods):
+            if pod.membership.gang and len(self._usage.gang(pod.membership.gang)) > 1:
+                return IN_GANG
+            if pod.membership.protected:
+                return PROTECTED
+            if not (pod.lineage and pod.shape):
+                return IRREPLACEABLE
+            period = self._usage.tree.min_runtime_s(pod.queue)
+            if period and cache.server_time() <= pod.started + period:
+                return YOUNG
+        return ""
+
+    def _empty(self, node: str, pods: Sequence[Allocation]) -> bool:
+        """Moves its pods for good, and closes it, if they fit elsewhere.
+
+        Their successors come in no set order, so they must fit smallest first too.
+        """
+        ledger, closed = self._ledger, _closure_of(node)
+        ordered = sorted(pods, key=lambda pod: (pod.charge, pod.uid))
+        moved: list[Allocation] = []
+        for order in (ordered, ordered[::-1])[: len(pods)]:
+            with ledger.without(pod.uid for pod in pods):
+                ledger.book(closed)
+                moved = []
+                for pod in order:
+                    if (successor := self._place_successor_of(pod)) is None:
+                        return False
+                    ledger.book(successor)
+                    moved.append(successor)
+        for pod in pods:
+            ledger.release(pod.uid)
+        for allocation in closed, *moved:
+            ledger.book(allocation)
+        self._destinations.update(each.node for each in moved)
+        return True
+
+    def _place_successor_of(self, pod: Allocation) -> Allocation | None:
+        usage = self._usage
+        pod = msgspec.structs.replace(usage.members.get(pod.uid, pod), successor=pod.shape)
+        if (request := successors.request_for(usage, pod)) is None:
+            return None
+        headroom = successors.headroom_for(usage, request, pod, gone=[pod], come=[])
+        placements = Placer(self._ledger, request, self._rehearsal.policy).place(headroom)
+        return placements[0].allocation if placements else None
+
+
+def _residents(info: NodeInfo) -> list[Allocation]:
+    """The autoscaler itself judges other schedulers' pods."""
+    return [
+        each
+        for each in info.allocations.values()
+        if each.owner not in (Owner.FOREIGN_POD, Owner.STATIC_POD) and each.state is not State.STUCK
+    ]
+
+
+def _order(info: NodeInfo, obstacle: str) -> tuple[object, ...]:
+    """An autoscaler wants the same answer for many minutes, so a spare node stays first."""
+    taints = {each.key for each in info.node.taints} if info.node else set()
+    charges = [pod.charge for pod in _residents(info)]
+    is_going, is_spare = not taints.isdisjoint(_GOING), autoscaling.SPARE.key in taints
+    return bool(charges), not is_going, bool(obstacle), not is_spare, sum(charges), info.name
+
+
+def _closure_of(node: str) -> Allocation:
+    return Allocation(
+        uid=f"closure of {node}",
+        name="",
+        owner=Owner.STATIC_POD,
+        state=State.FENCED,
+        node=node,
+        footprint=_FILLS_A_NODE,
+    )
