@@ -25,6 +25,7 @@ PROTECTED = "it runs a non-preemptible pod"
 YOUNG = "it runs a pod that is within its queue's minRuntime"
 IRREPLACEABLE = "it runs a pod that no controller would replace as it is"
 
+_NOT_OURS = (Owner.FOREIGN_POD, Owner.STATIC_POD)
 _GOING = ("ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted")
 _FILLS_A_NODE = Footprint(resources=(("pods", 2**40),))
 
@@ -42,9 +43,9 @@ class ScaleDown:
         nodes = self._rehearsal.autoscaled()
         obstacles = {info.name: self._obstacle_on(info) for info in pacing.paced(nodes)}
         marks, draining = {}, 0
-        for info in sorted(nodes, key=lambda info: _order(info, obstacles[info.name])):
+        for info in sorted(nodes, key=lambda info: self._order(info, obstacles[info.name])):
             assert info.node
-            pods, kept, is_spare = _residents(info), obstacles[info.name], False
+            pods, kept, is_spare = self._residents(info), obstacles[info.name], False
             if kept == AWAITED:
                 pass
             elif info.name in self._destinations:
@@ -59,12 +60,27 @@ class ScaleDown:
             marks[info.name] = Marks(template, is_spare=is_spare, kept=kept)
         return marks
 
+    def _residents(self, info: NodeInfo) -> list[Allocation]:
+        """With their queues and charges. The autoscaler itself judges other schedulers' pods."""
+        return [
+            self._usage.members.get(each.uid, each)
+            for each in info.allocations.values()
+            if each.owner not in _NOT_OURS and each.state is not State.STUCK
+        ]
+
+    def _order(self, info: NodeInfo, obstacle: str) -> tuple[object, ...]:
+        """An autoscaler wants the same answer for many minutes, so a spare node stays first."""
+        taints = {each.key for each in info.node.taints} if info.node else set()
+        charges = [pod.charge for pod in self._residents(info)]
+        is_going, is_spare = not taints.isdisjoint(_GOING), autoscaling.SPARE.key in taints
+        return bool(charges), not is_going, bool(obstacle), not is_spare, sum(charges), info.name
+
     def _obstacle_on(self, info: NodeInfo) -> str:
         """Why its pods may not be evicted, wherever they would fit."""
-        pods, cache = _residents(info), self._rehearsal.cache
+        pods, cache = self._residents(info), self._rehearsal.cache
         if any(not pod.is_bound for pod in pods):
             return AWAITED
-        for pod in (self._usage.members.get(each.uid, each) for each in pods):
+        for pod in pods:
             if pod.membership.gang and len(self._usage.gang(pod.membership.gang)) > 1:
                 return IN_GANG
             if pod.membership.protected:
@@ -102,29 +118,12 @@ class ScaleDown:
 
     def _place_successor_of(self, pod: Allocation) -> Allocation | None:
         usage = self._usage
-        pod = msgspec.structs.replace(usage.members.get(pod.uid, pod), successor=pod.shape)
+        pod = msgspec.structs.replace(pod, successor=pod.shape)
         if (request := successors.request_for(usage, pod)) is None:
             return None
         headroom = successors.headroom_for(usage, request, pod, gone=[pod], come=[])
         placements = Placer(self._ledger, request, self._rehearsal.policy).place(headroom)
         return placements[0].allocation if placements else None
-
-
-def _residents(info: NodeInfo) -> list[Allocation]:
-    """The autoscaler itself judges other schedulers' pods."""
-    return [
-        each
-        for each in info.allocations.values()
-        if each.owner not in (Owner.FOREIGN_POD, Owner.STATIC_POD) and each.state is not State.STUCK
-    ]
-
-
-def _order(info: NodeInfo, obstacle: str) -> tuple[object, ...]:
-    """An autoscaler wants the same answer for many minutes, so a spare node stays first."""
-    taints = {each.key for each in info.node.taints} if info.node else set()
-    charges = [pod.charge for pod in _residents(info)]
-    is_going, is_spare = not taints.isdisjoint(_GOING), autoscaling.SPARE.key in taints
-    return bool(charges), not is_going, bool(obstacle), not is_spare, sum(charges), info.name
 
 
 def _closure_of(node: str) -> Allocation:
