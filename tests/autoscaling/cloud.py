@@ -14,7 +14,7 @@ from tests.support import builders
 from tests.support.planning import Plan
 from vgpu_api import autoscaling, names
 from vgpu_api.autoscaling import OFF, Autoscaler
-from vgpu_api.k8s import pods, requests, selectors
+from vgpu_api.k8s import objects, pods, requests, selectors
 from vgpu_operator.actions import node_marks, stand_ins
 
 HOSTNAME = "kubernetes.io/hostname"
@@ -73,6 +73,8 @@ class Cloud:
         name = f"n{next(self._numbers)}"
         ready_at = self.plan.now + (0 if ready else self.boot_s)
         self.machines[name] = Machine(name, kind, ready_at, self.really.get(kind.name))
+        if not self.plan.planner.autoscaling:
+            del self.machines[name].metadata["labels"][autoscaling.TEMPLATE]
         self.publish(self.machines[name])
         if ready:
             self.boot()
@@ -121,15 +123,14 @@ class Cloud:
             self.publish(machine)
 
     def publish(self, machine):
-        own = machine.real
-        self.plan.add_node(
-            machine.name,
-            cards=own.cards(machine.name) if machine.is_up else None,
-            status={"pool": own.template.pool},
-            labels=machine.metadata["labels"],
-            spec={"taints": machine.taints},
-            allocatable={"cpu": str(own.cpu), "memory": f"{4 * own.cpu}Gi", "pods": "110"},
-        )
+        name, own = machine.name, machine.real
+        cards = own.cards(name) if machine.is_up else []
+        amounts = {"cpu": str(own.cpu), "memory": f"{4 * own.cpu}Gi", "pods": "110"}
+        node = builders.node(name, cards, spec={"taints": machine.taints}, allocatable=amounts)
+        node["metadata"] |= machine.metadata | {"creationTimestamp": f"{machine.ready_at:012.0f}"}
+        self.plan.handlers.node(msgspec.convert(node, objects.Node))
+        if cards:
+            self.plan.set_vgpunode(builders.vgpunode(name, cards, pool=own.template.pool))
 
     def boot(self):
         for machine in self.machines.values():

@@ -35,7 +35,7 @@ only_cluster_autoscaler = pytest.mark.parametrize(
 )
 
 
-@pytest.fixture(params=[programs.ClusterAutoscaler])
+@pytest.fixture(params=[programs.ClusterAutoscaler, programs.Karpenter])
 async def stage(cluster, request):
     programs.program_of(request.param.name)
     async with (

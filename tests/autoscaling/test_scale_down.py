@@ -128,16 +128,16 @@ def test_a_spare_node_takes_a_pod_that_fits_nowhere_else_and_is_then_kept():
     assert (cloud.machines["n1"].kept, cloud.machines["n1"].taints) == (scale_down.NO_ROOM, [])
 
 
-@pytest.mark.parametrize("why", ["", "busy"])
-def test_an_administrators_annotation_and_other_taints_are_left_alone(why):
+@pytest.mark.parametrize(("why", "key"), [("", "vgpu.io/spare"), ("busy", None)])
+def test_an_administrators_annotation_and_other_taints_are_left_alone(why, key):
     theirs = {"key": "gpu", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z"}
     metadata = {"resourceVersion": "7", "annotations": {KEEPS: "true"}, "labels": {HOSTNAME: "n"}}
-    node = {"metadata": metadata, "spec": {"taints": [theirs]}}
-    marks = Marks("t", is_spare=True, kept=why)
+    node = {"metadata": metadata, "spec": {"taints": [theirs, {"key": autoscaling.STARTING.key}]}}
+    marks = Marks("t", kept=why)
     assert node_marks.patch_for(node, marks, Autoscaler.CLUSTER_AUTOSCALER) == {
         "metadata": {
             "resourceVersion": "7",
             "labels": {autoscaling.TEMPLATE: "t", autoscaling.STARTED: "true"},
         },
-        "spec": {"taints": [theirs, {"key": "vgpu.io/spare", "effect": "PreferNoSchedule"}]},
+        "spec": {"taints": [theirs, *[{"key": key, "effect": "PreferNoSchedule"}] * bool(key)]},
     }

@@ -4,7 +4,7 @@ from tests.cli.installation import Installation
 from tests.support import builders
 from tests.support.gpu_node import GpuNode
 from vgpu_api.client import paths
-from vgpu_cli.doctor import autoscalers
+from vgpu_cli.doctor import autoscalers, nodes
 
 
 async def doctor(cluster):
@@ -103,7 +103,8 @@ async def test_an_outdated_crd_is_named(cluster):
 
 async def test_doctor_names_the_setting_for_an_autoscaler(cluster, start_webhook):
     async def found():
-        return [(each.level, each.fix) async for each in autoscalers.check(cluster.kube)]
+        findings = autoscalers.check(cluster.kube, nodes.survey(cluster.kube))
+        return [(each.level, each.fix) async for each in findings if "adopted" in each.message]
 
     await start_webhook()
     assert await found() == []
@@ -114,6 +115,6 @@ async def test_doctor_names_the_setting_for_an_autoscaler(cluster, start_webhook
             [(level, fix)] = await found()
             assert (level, "dialects.removeForeignResources=true" in fix) == ("warning", True)
             await installation.upgrade("dialects.removeForeignResources=true")
-            assert await found() == [("ok", "")]
+            assert await found() == []
     finally:
         await cluster.delete(f"{path}/{name}")

@@ -17,6 +17,7 @@ def node(source: objects.Node, *, agent_is_down: bool = False) -> Node:
         cordoned=source.spec.unschedulable,
         allocatable=requests.amounts(source.status.allocatable),
         features=source.status.declared_features,
+        created=source.metadata.creation_timestamp or "",
         boot_id=source.status.node_info.boot_id,
         agent_is_down=agent_is_down,
     )

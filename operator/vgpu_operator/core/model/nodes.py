@@ -19,6 +19,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     cordoned: bool = False
     allocatable: Mapping[str, int] = {}
     features: tuple[str, ...] = ()
+    created: str = ""
     boot_id: str = ""
     agent_is_down: bool = False  # Its agent has a pod, which is not ready.
 

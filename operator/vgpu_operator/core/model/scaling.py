@@ -29,8 +29,12 @@ class Marks(NamedTuple):
 
     template: str
     is_starting: bool = False
-    is_spare: bool = False  # Its slices fit elsewhere, so new ones go there only if they must.
     kept: str = ""  # Why it may not be removed.
+
+    @property
+    def is_spare(self) -> bool:
+        """It may be removed, so new pods go there only if they must."""
+        return bool(self.template) and not (self.is_starting or self.kept)
 
 
 class Outlook(NamedTuple):

@@ -1,10 +1,11 @@
-"""Orders the nodes that fit: cool GPUs, its wishes, a cap, GPUs of its own, NVLink, packing."""
+"""Orders the nodes that fit: cool GPUs, its wishes, a cap, unshared GPUs, NVLink, age, packing."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from vgpu_api import autoscaling
 from vgpu_operator.core.cache.ledger import Ledger
 from vgpu_operator.core.cache.node_table import NodeTable
 from vgpu_operator.core.model import gpu_links
@@ -23,6 +24,8 @@ _COST_OF_NO_CAP = 100
 _COST_OF_SHARING_WITH_GANG = 50
 _COST_OF_NO_NVLINK = 20
 _COST_OF_A_RANK, _MOST_RANKS = 2, 9
+_COST_OF_YOUTH = 1.2  # For each of the age groups.
+_AGE_GROUPS = 7
 PACKING_RANGE = 10
 
 _SPREAD = SpreadPolicy()
@@ -123,19 +126,32 @@ def _among_instances(nodes: NodeTable, shape: Shape, rows: Numbers) -> tuple[Sco
     return costs, ranks > best
 
 
+def _cost_of_youth(nodes: NodeTable) -> Scores:
+    """Slices fill fixed nodes first, and then the oldest autoscaled ones. So the newest drain."""
+
+    def compute() -> Scores:
+        rows, all_nodes = np.flatnonzero(nodes.has_label(autoscaling.TEMPLATE)), nodes.nodes()
+        oldest_first = sorted(rows.tolist(), key=lambda row: all_nodes[row].created)
+        costs = np.zeros(nodes.size)
+        costs[oldest_first] = 1 + np.arange(len(rows)) * _AGE_GROUPS // (len(rows) or 1)
+        return costs * _COST_OF_YOUTH
+
+    return nodes.memo("youth", compute)
+
+
 def _cost_of_gpus(nodes: NodeTable, shape: Shape) -> Scores:
     shares = shape.shares_gpus
     several = any(ask.gpus > 1 for ask in shape.asks)
 
     def lasting() -> Scores:
-        costs = np.zeros(nodes.size)
+        costs = np.zeros(nodes.size) if shape.spreads_gpus else _cost_of_youth(nodes).copy()
         if shares:
             costs[~enforcement.capping(nodes, preload=shape.preload)] += _COST_OF_NO_CAP
         if several:
             costs[~gpus.enough(nodes.gpus_where(gpu_links.has_nvlink), 2)] += _COST_OF_NO_NVLINK
         return costs
 
-    costs = nodes.memo(("gpu costs", shares, several, shape.preload), lasting)
+    costs = nodes.memo(("gpu costs", shares, several, shape.preload, shape.spreads_gpus), lasting)
     if not nodes.any_hot:
         return costs
     cool = gpus.admitting(nodes, shape, shape.largest_ask) & ~nodes.hot

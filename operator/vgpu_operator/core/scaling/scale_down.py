@@ -41,24 +41,23 @@ class ScaleDown:
 
     def marks(self) -> dict[str, Marks]:
         nodes = self._rehearsal.autoscaled()
-        obstacles = {info.name: self._obstacle_on(info) for info in pacing.paced(nodes)}
-        marks, draining = {}, 0
-        for info in sorted(nodes, key=lambda info: self._order(info, obstacles[info.name])):
-            assert info.node
-            pods, kept, is_spare = self._residents(info), obstacles[info.name], False
-            if kept == AWAITED:
-                pass
-            elif info.name in self._destinations:
-                kept = kept or NEEDED
+        kept = {info.name: self._obstacle_on(info) for info in pacing.paced(nodes)}
+        draining = 0
+        for info in sorted((each for each in nodes if not kept[each.name]), key=self._order):
+            pods = self._residents(info)
+            if info.name in self._destinations:
+                kept[info.name] = NEEDED
             elif pods and draining >= MOST_DRAINING:
-                kept = kept or NOT_YET
-            elif is_spare := self._empty(info.name, pods):
+                kept[info.name] = NOT_YET
+            elif self._empty(info.name, pods):
                 draining += bool(pods)
             else:
-                kept = kept or NO_ROOM
-            template = info.node.labels[autoscaling.TEMPLATE]
-            marks[info.name] = Marks(template, is_spare=is_spare, kept=kept)
-        return marks
+                kept[info.name] = NO_ROOM
+        return {
+            info.name: Marks(info.node.labels[autoscaling.TEMPLATE], kept=kept[info.name])
+            for info in nodes
+            if info.node
+        }
 
     def _residents(self, info: NodeInfo) -> list[Allocation]:
         """With their queues and charges. The autoscaler itself judges other schedulers' pods."""
@@ -68,12 +67,12 @@ class ScaleDown:
             if each.owner not in _NOT_OURS and each.state is not State.STUCK
         ]
 
-    def _order(self, info: NodeInfo, obstacle: str) -> tuple[object, ...]:
+    def _order(self, info: NodeInfo) -> tuple[object, ...]:
         """An autoscaler wants the same answer for many minutes, so a spare node stays first."""
         taints = {each.key for each in info.node.taints} if info.node else set()
         charges = [pod.charge for pod in self._residents(info)]
         is_going, is_spare = not taints.isdisjoint(_GOING), autoscaling.SPARE.key in taints
-        return bool(charges), not is_going, bool(obstacle), not is_spare, sum(charges), info.name
+        return bool(charges), not is_going, not is_spare, sum(charges), info.name
 
     def _obstacle_on(self, info: NodeInfo) -> str:
         """Why its pods may not be evicted, wherever they would fit."""
@@ -81,7 +80,8 @@ class ScaleDown:
         if any(not pod.is_bound for pod in pods):
             return AWAITED
         for pod in pods:
-            if pod.membership.gang and len(self._usage.gang(pod.membership.gang)) > 1:
+            gang = self._usage.gang(pod.membership.gang)
+            if gang and max(len(gang), self._usage.minimum_of(gang).size) > 1:
                 return IN_GANG
             if pod.membership.protected:
                 return PROTECTED
