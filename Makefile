@@ -46,6 +46,7 @@ benchmark: $(READY)
 	$(BIN)/python -m benchmarks.eviction
 	$(BIN)/python -m benchmarks.large_gang
 	$(BIN)/python -m benchmarks.racks
+	$(BIN)/python -m benchmarks.autoscaling
 	$(BIN)/python -m benchmarks.separate_jobs
 	$(BIN)/python -m benchmarks.responsiveness
 	$(BIN)/python -m benchmarks.responsiveness --nodes 5000

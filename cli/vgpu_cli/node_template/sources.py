@@ -31,6 +31,10 @@ def of_node(node: VGPUNode, name: str) -> NodeTemplate:
     gpus = node.status.gpus
     if not gpus:
         raise InvalidError(f"{node.key} lists no GPU yet; wait for its agent, or give --model")
+    if any(gpu.mig for gpu in gpus):
+        raise InvalidError(
+            f"{node.key} has MIG instances, which no template has; name another node"
+        )
     if len(kinds := sorted({gpu.model for gpu in gpus})) > 1:
         raise InvalidError(
             f"{node.key} has {' and '.join(kinds)}, and a template has one kind; name another node"

@@ -43,6 +43,7 @@ class Scaling:
         self._made: set[str] = set()  # The watch may not show them yet.
         self._told: set[str] = set()
         self._refusal: KubeError | None = None
+        self._has_failed = False
 
     async def run(self) -> None:
         await tasks.race(self._nodes.run(), self._pods.run(), self._keep_reviewing())
@@ -52,9 +53,7 @@ class Scaling:
         await self._pods.synced.wait()
         while True:
             outlook = await self._review()
-            if outlook and outlook.error:
-                log.error("cannot review the cluster for the autoscaler", exc_info=outlook.error)
-            elif outlook:
+            if outlook:
                 await self._carry_out(outlook)
             cpu_s = outlook.cpu_s if outlook else 0
             await asyncio.sleep(_EVERY_S + _PAUSE_FOR_EACH_CPU_S * cpu_s)
@@ -66,6 +65,11 @@ class Scaling:
 
     async def _carry_out(self, outlook: Outlook) -> None:
         """A new node opens last. Until then the autoscaler takes it to be on its way."""
+        if outlook.error and not self._has_failed:
+            log.error("the review for the autoscaler failed", exc_info=outlook.error)
+        self._has_failed = outlook.error is not None
+        if outlook.stand_ins is None:
+            return
         earlier, self._refusal = self._refusal, None
         await self._set_stand_ins(outlook.stand_ins)
         await self._mark_nodes(outlook.marks)
@@ -85,7 +89,7 @@ class Scaling:
         # The autoscaler acts on each as soon as it has this, so a gang's get it close together.
         silent = (name for name, pod in found.items() if not pod.status.condition("PodScheduled"))
         await asyncio.gather(*map(self._refuse, self._made | (by_name.keys() & silent)))
-        self._told &= {each.uid for each in wanted}
+        self._told &= {each.pod for each in wanted}
 
     async def _delete(self, name: str) -> None:
         await self._send(functools.partial(self._kube.request, "DELETE", f"{_PODS}/{name}"))
@@ -94,8 +98,8 @@ class Scaling:
         if not await self._send(lambda: self._kube.post(_PODS, stand_ins.manifest_of(stand_in))):
             return
         self._made.add(name)
-        if stand_in.uid not in self._told and (pending := self._handlers.pending.get(stand_in.uid)):
-            self._told.add(stand_in.uid)
+        if stand_in.pod not in self._told and (pending := self._handlers.pending.get(stand_in.pod)):
+            self._told.add(stand_in.pod)
             message = f"Asked the autoscaler for a node: {text.some(stand_in.templates)}"
             self._post(Event(pending.subject, "NodeRequested", message, warning=False))
 

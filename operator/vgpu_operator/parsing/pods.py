@@ -134,8 +134,8 @@ def succeeded(pod: pods.Pod, owners: Chain = ()) -> Allocation | None:
 
 
 def shape_of_bound(pod: pods.Pod, owners: Chain, known: Shape | None) -> Shape | None:
-    """That of a pod made in its place. None where that would have another size, or be invalid."""
-    if names.RESIZE_RECORD not in pod.metadata.annotations:
+    """That of a pod made in its place. None where the pod alone does not tell."""
+    if names.RESIZE_RECORD not in pod.metadata.annotations and not pod.spec.resource_claims:
         with contextlib.suppress(InvalidError):
             return known or waiting(pod, owners).shape
     return None

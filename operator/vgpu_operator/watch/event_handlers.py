@@ -154,7 +154,7 @@ class EventHandlers:
         allocation = parse_pods.bound(source, assignment if ours else None, owners)
         if ours and self.planner.autoscaling:
             known = self.planner.view.allocations.get(allocation.uid)
-            shape = parse_pods.shape_of_bound(source, owners, known and known.shape)
+            shape = parse_pods.shape_of_bound(source, owners, known.shape if known else None)
             allocation = msgspec.structs.replace(allocation, shape=shape)
         wish = resized.wish if resized else None
         if source.spec.resource_claims:

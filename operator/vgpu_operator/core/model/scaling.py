@@ -13,7 +13,8 @@ HOSTNAME = "kubernetes.io/hostname"
 class StandIn(NamedTuple):
     """A pod that asks for a waiting pod's node, in terms that an autoscaler judges rightly."""
 
-    uid: str  # That of the waiting pod.
+    uid: str  # That of its pod, or one that is made up for a pod that its gang will make.
+    pod: str  # The UID of the pod that waits.
     key: str
     templates: tuple[str, ...]
     resources: tuple[tuple[str, int], ...]
@@ -40,7 +41,7 @@ class Marks(NamedTuple):
 class Outlook(NamedTuple):
     """The result of one review."""
 
-    stand_ins: Sequence[StandIn]
+    stand_ins: Sequence[StandIn] | None  # None where the whole review has failed.
     marks: Mapping[str, Marks]
     cpu_s: float = 0
     error: Exception | None = None

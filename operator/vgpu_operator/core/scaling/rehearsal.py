@@ -86,9 +86,11 @@ class Rehearsal:
         aside = list(filter(None, map(self.ledger.allocations.get, uids)))
         for allocation in aside:
             self.ledger.release(allocation.uid)
-        yield
-        for allocation in aside:
-            self.ledger.book(allocation)
+        try:
+            yield
+        finally:
+            for allocation in aside:
+                self.ledger.book(allocation)
 
     def _charge(self, requester: Requester, pool: str, allocation: Allocation) -> None:
         self._charges.append((requester, pool, allocation))

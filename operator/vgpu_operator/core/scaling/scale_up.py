@@ -198,6 +198,7 @@ class ScaleUp:
             shape, own = pod.shape, offers[pod.uid]
             yield StandIn(
                 uid=pod.uid,
+                pod=unmade.waiting_uid(pod),
                 key=f"{pod.namespace}/{pod.name}",
                 templates=tuple(offer.template.name for offer in own),
                 resources=tuple(totals.requests_of(shape, own, percents[pod.uid]).items()),

@@ -40,6 +40,7 @@ class _Findings(NamedTuple):
     up: ScaleUp
     marks: dict[str, Marks]
     lookalikes: dict[str, frozenset[str]]
+    error: Exception | None
 
 
 @dataclasses.dataclass(eq=False, kw_only=True)
@@ -113,10 +114,14 @@ class Scaler:
         opening = {name: marks.template for name, marks in new.items() if not marks.is_starting}
         rehearsal = Rehearsal(cache, self.policy, opening)
         up = ScaleUp(rehearsal, self._offers, self._rests_until)
+        error = None
         for each in waiting:
-            up.deal_with(each)
+            try:
+                up.deal_with(each)
+            except Exception as failure:  # One odd pod must not keep nodes from the others.
+                error = failure
         lookalikes = _lookalikes(cache, rehearsal, up.stand_ins)
-        return _Findings(up, {**new, **ScaleDown(rehearsal).marks()}, lookalikes)
+        return _Findings(up, {**new, **ScaleDown(rehearsal).marks()}, lookalikes, error)
 
     def _finish(self, findings: _Findings, cpu_s: float) -> Outlook:
         now, up = self.timers.now(), findings.up
@@ -130,7 +135,9 @@ class Scaler:
             uid: hosts | self._shunned.get(uid, frozenset())
             for uid, hosts in findings.lookalikes.items()
         }
-        return Outlook([self._for_new_nodes(each) for each in up.stand_ins], findings.marks, cpu_s)
+        waiting = (each for each in up.stand_ins if each.pod in self.queue.entry_of)
+        stand_ins = list(map(self._for_new_nodes, waiting))
+        return Outlook(stand_ins, findings.marks, cpu_s, findings.error)
 
     def _for_new_nodes(self, stand_in: StandIn) -> StandIn:
         """It must fit the nodes that are on their way, and none that has started.
@@ -183,7 +190,7 @@ class _Review(Task[_Findings | Exception]):
 
     def finish(self, result: Result[_Findings | Exception]) -> None:
         if isinstance(result.value, Exception):
-            self.on_done(Outlook([], {}, result.cpu_s, result.value))
+            self.on_done(Outlook(None, {}, result.cpu_s, result.value))
         else:
             self.on_done(self.scaler._finish(result.value, result.cpu_s))
 

@@ -43,3 +43,8 @@ def pods_of(request: Request) -> list[PendingPod]:
         msgspec.structs.replace(model, uid=f"{model.uid}+{number}", shape=shape)
         for number in range(min(count, MAX_GANG))
     ]
+
+
+def waiting_uid(pod: PendingPod) -> str:
+    """That of the pod itself, or of the one that has announced it."""
+    return pod.uid.partition("+")[0]
