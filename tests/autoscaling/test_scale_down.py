@@ -93,10 +93,9 @@ def test_a_slice_fits_elsewhere_only_on_a_model_that_it_allows():
         ([owned(name, gang="g", size=2, memory=GIB) for name in "ab"], scale_down.IN_GANG),
     ],
 )
-def test_work_that_must_not_be_evicted_keeps_its_node_which_still_drains(pods, why):
+def test_work_that_must_not_be_evicted_keeps_its_node(pods, why):
     cloud = cloud_with([member("fixed", memory=60 * GIB)], pods)
     assert cloud.machines["n1"].kept == why
-    assert cloud.plan.place(member("new", memory=GIB)).node == "n0"
 
 
 def test_a_node_is_kept_until_its_pods_have_had_their_min_runtime():
@@ -117,6 +116,13 @@ def test_reserved_gpus_keep_their_node():
     cloud.plan.planner.set_reservations([reservation])
     cloud.review()
     assert kept(cloud) == [scale_down.AWAITED]
+
+
+def test_slices_fill_fixed_nodes_and_then_the_oldest_though_a_newer_one_is_fuller():
+    cloud = cloud_with([member("old", memory=GIB)], [member("new", memory=70 * GIB)])
+    assert cloud.plan.place(member("p", memory=9 * GIB)).node == "n0"
+    cloud.plan.add_node("own", 80_000)
+    assert cloud.plan.place(member("q", memory=9 * GIB)).node == "own"
 
 
 def test_a_spare_node_takes_a_pod_that_fits_nowhere_else_and_is_then_kept():

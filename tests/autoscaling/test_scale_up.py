@@ -1,5 +1,7 @@
 """What the operator asks an autoscaler for, and what a model of one then adds."""
 
+from unittest import mock
+
 import msgspec
 import pytest
 
@@ -12,8 +14,10 @@ from tests.autoscaling.cloud import (
     templates_of,
     whole,
 )
-from tests.autoscaling.kinds import A100, GIB, H100, T4, Kind
+from tests.autoscaling.kinds import A100, GIB, H100, T4, Kind, settings
+from tests.claims.world import World, stop_all
 from tests.sharing.builders import annotated, apart, gang_of, member, spread
+from tests.support import dra
 from tests.support.builders import pod
 from vgpu_api import autoscaling, names
 from vgpu_api.autoscaling import Autoscaler
@@ -22,6 +26,7 @@ from vgpu_operator.core.model.gangs import Group
 from vgpu_operator.core.model.pods import MinResources
 from vgpu_operator.core.model.policies import Cap, Measure
 from vgpu_operator.core.model.reasons import Code
+from vgpu_operator.core.scaling import unmade
 from vgpu_operator.core.scaling.scale_up import MOST_STAND_INS_OF_A_QUEUE
 from vgpu_operator.core.scaling.scaler import PATIENCE_S
 
@@ -195,13 +200,25 @@ def test_a_gangs_nodes_come_in_one_zone_and_then_in_the_one_that_it_has():
     assert [requirements_of(each)[ZONE, "In"] for each in cloud.review().values()] == [["b"]] * 2
 
 
-def test_nodes_come_for_the_pods_that_min_resources_announce():
-    cloud = Cloud([A100])
-    group = Group(size=1, min_resources=MinResources(gpus=5))
+def submit_driver(cloud, min_resources):
+    group = Group(size=1, min_resources=min_resources)
     driver = pod("driver", annotations={"scheduling.k8s.io/group-name": "job"}, cpu=1)
     cloud.plan.submit(driver)
     key = cloud.plan.handlers.pending["driver"].pod.membership.group
     cloud.plan.planner.set_groups({key: group})
+
+
+def test_a_gang_whose_min_resources_no_gpu_can_meet_keeps_no_node_for_ever():
+    cloud = Cloud([A100])
+    cloud.add(A100)
+    submit_driver(cloud, MinResources(cpu=10**6))
+    cloud.run(PATIENCE_S + 1200, every_s=200)
+    assert (cloud.machines, cloud.waiting) == ({}, ["driver"])
+
+
+def test_nodes_come_for_the_pods_that_min_resources_announce():
+    cloud = Cloud([A100])
+    submit_driver(cloud, MinResources(gpus=5))
     cloud.run(300)
     assert (cloud.came, cloud.waiting) == ([[A100.name] * 3], [])
 
@@ -237,6 +254,30 @@ def test_no_node_comes_in_a_zone_that_is_too_full_for_a_pods_spread():
     asked_for(whole("other", 2, spec={"nodeSelector": {HOSTNAME: full}}), cloud=cloud)
     replicas = [pod(n, gpu=1, labels={"app": "web"}, spec=spread("app", "web", ZONE)) for n in "ab"]
     assert requirements_of(asked_for(*replicas, cloud=cloud)["b"])[ZONE, "NotIn"] == ["a"]
+
+
+def test_a_claim_brings_a_node_whose_gpus_hold_it():
+    world, outlooks = World(autoscaling=settings([T4, A100])), []
+    try:
+        world.place(world.own(member("p"), dra.devices(dra.gpus(), memory="40Gi")))
+        world.planner.review_scale(outlooks.append)
+    finally:
+        stop_all()
+    [stand_in] = outlooks[0].stand_ins
+    assert (stand_in.templates, dict(stand_in.resources)[names.MEMORY]) == ((A100.name,), 40 << 30)
+
+
+def test_a_pod_on_which_the_review_fails_keeps_no_node_from_the_others():
+    def of_pod(request):
+        assert request.pods[0].name != "odd"
+        return []
+
+    cloud, outlooks = Cloud(), []
+    cloud.plan.submit(pod("odd", memory=GIB), pod("p", gpu=1))
+    cloud.plan.run()
+    with mock.patch.object(unmade, "pods_of", of_pod):
+        cloud.plan.planner.review_scale(outlooks.append)
+    assert ([each.pod for each in outlooks[0].stand_ins], bool(outlooks[0].error)) == (["p"], True)
 
 
 def test_a_template_that_is_wrong_costs_one_node_and_not_one_after_another():

@@ -6,13 +6,15 @@ import random
 import pytest
 
 from tests.autoscaling.cloud import Cloud
-from tests.autoscaling.kinds import GIB
+from tests.autoscaling.kinds import ALL, GIB
 from tests.moves.builders import owned
 from tests.sharing.builders import annotated
 from vgpu_api import names
 from vgpu_operator.core.model.reasons import Code
+from vgpu_operator.core.scaling.template_fits import TemplateFits
 
 SEEDS = range(int(os.environ.get("SCALING_SEEDS", "4")))
+TEMPLATES = TemplateFits([kind.template for kind in ALL])
 
 
 def random_work(rng, name):
@@ -46,8 +48,8 @@ def test_all_that_may_run_gets_a_node_none_is_stranded_and_every_node_goes(seed)
         for name in cloud.waiting:
             manifest, diagnosis = plan.manifests[name], plan.diagnoses[name]
             is_capped = manifest["metadata"]["labels"][names.QUEUE] == "capped"
-            offers = plan.planner._scaler._offers.to(plan.handlers.pending[name].pod.shape)
-            assert is_capped or not offers or diagnosis.code is Code.GANG_INCOMPLETE, diagnosis
+            fits = TEMPLATES.to(plan.handlers.pending[name].pod.shape)
+            assert is_capped or not fits or diagnosis.code is Code.GANG_INCOMPLETE, diagnosis
         for name in [name for name in plan.manifests if rng.random() < 0.5]:
             plan.remove(name)
     assert cloud.came

@@ -71,7 +71,7 @@ webhooks:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
     namespaceSelector:
       matchExpressions:
-        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .Release.Namespace }}]}
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ include "vgpu.ownNamespaces" . }}]}
     matchConditions:
       - name: has-claims
         expression: object.spec.?resourceClaims.orValue([]).size() > 0

@@ -14,7 +14,7 @@ from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.requests import Requester
 from vgpu_operator.core.placement.packing.policy import Policy
-from vgpu_operator.core.scaling.offers import Offer
+from vgpu_operator.core.scaling.template_fits import TemplateFit
 
 
 class Rehearsal:
@@ -49,13 +49,13 @@ class Rehearsal:
         self.ledger.book(allocation)
         self._charge(requester, self.ledger.node_info(allocation.node).pool, allocation)
 
-    def affords(self, requester: Requester, pod: PendingPod, offer: Offer) -> bool:
+    def affords(self, requester: Requester, pod: PendingPod, fit: TemplateFit) -> bool:
         """Whether its queue's limits and its ResourceQuotas would let it onto the new node."""
         headroom, left = self.headroom(requester), self.ledger.quotas.left_for(pod.shape.footprint)
-        within_limit = headroom is None or offer.charge <= headroom.on(offer.template.pool)
-        return within_limit and quotas.fits(quotas.spend_of(offer.loads, offer.gpus), left)
+        within_limit = headroom is None or fit.charge <= headroom.on(fit.template.pool)
+        return within_limit and quotas.fits(quotas.spend_of(fit.loads, fit.gpus), left)
 
-    def promise(self, requester: Requester, pod: PendingPod, offer: Offer) -> None:
+    def promise(self, requester: Requester, pod: PendingPod, fit: TemplateFit) -> None:
         """Charges the pod for a place on a node that is yet to come."""
         allocation = Allocation(
             uid=pod.uid,
@@ -63,11 +63,11 @@ class Rehearsal:
             state=State.PLANNED,
             node="",
             footprint=pod.shape.footprint,
-            loads=offer.loads,
-            charge=offer.charge,
+            loads=fit.loads,
+            charge=fit.charge,
         )
-        self.ledger.quotas.count(allocation, offer.gpus)
-        self._charge(requester, offer.template.pool, allocation)
+        self.ledger.quotas.count(allocation, fit.gpus)
+        self._charge(requester, fit.template.pool, allocation)
 
     def savepoint(self) -> int:
         return len(self._charges)

@@ -21,6 +21,7 @@ def node_terms(ledger: Ledger, shape: Shape, domain: Requirements) -> list[Requi
     """The new nodes that would do. There is no term for a pod that names its node."""
     common = (*shape.node_rules.selector, *domain, *_spread_over_zones(ledger, shape))
     choices = [_terms_of(shape.node_rules.affinity.required), *_reach_of_volumes(ledger, shape)]
+    choices += (_terms_of(need.node_selector) for need in shape.resource_claims)
     ways = itertools.islice(itertools.product(*choices), _MOST_TERMS)
     return [tuple(itertools.chain(common, *way)) for way in ways]
 

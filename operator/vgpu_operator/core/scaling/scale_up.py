@@ -22,8 +22,8 @@ from vgpu_operator.core.placement.packing.policy import BEST_FIT
 from vgpu_operator.core.placement.placer import Placer, in_order
 from vgpu_operator.core.placement.search import Search
 from vgpu_operator.core.scaling import rules, totals, unmade
-from vgpu_operator.core.scaling.offers import Offer, Offers
 from vgpu_operator.core.scaling.rehearsal import Rehearsal
+from vgpu_operator.core.scaling.template_fits import TemplateFit, TemplateFits
 
 MOST_STAND_INS_OF_A_QUEUE = 500
 
@@ -41,7 +41,7 @@ class ScaleUp:
     """Deals with the waiting pods in order. Each takes room that is there, or asks for a node."""
 
     rehearsal: Rehearsal
-    offers: Offers
+    fits: TemplateFits
     resting: Container[Hashable]
     """The gangs, and the pairs of a shape and a template, for which no node is to be asked."""
     stand_ins: list[StandIn] = dataclasses.field(default_factory=list)
@@ -56,23 +56,21 @@ class ScaleUp:
         self._were_empty = [each.name for each in self.rehearsal.autoscaled() if _is_empty(each)]
 
     def deal_with(self, waiting: Waiting) -> None:
-        request, _, fencing = waiting
+        request, behind, fencing = waiting
         if request.requester.gang in self.resting:
             return
         own = list(fencing.own_uids)
         if fencing.reserved:
             own += fencing.reserved.access_for(self.rehearsal.cache, request).own
-        for uid in (pod.uid for pod in request.pods):
-            self._ledger.release(uid)  # An attempt that is under way may have chosen it a place.
+        for pod in request.pods:
+            self._ledger.release(pod.uid)  # An unfinished attempt may have chosen it a place.
+        first, has_room = [*request.pods, *unmade.pods_of(request)], True
         with self.rehearsal.setting_aside(own):
-            has_room = True
-            for pods in (
-                [*request.pods, *unmade.pods_of(request)],
-                *([pod] for pod in waiting.behind),
-            ):
+            for pods in first, *([pod] for pod in behind):
                 pacing.checkpoint()
                 each = request._replace(pods=pods)
-                if not ((has_room := has_room and self._place_whole(each)) or self._ask(each)):
+                has_room = has_room and self._place_whole(each)
+                if not (has_room or self._ask(each)):
                     return
 
     def _place_whole(self, request: Request) -> bool:
@@ -80,6 +78,9 @@ class ScaleUp:
         placements = domains.place(play.cache, self._ledger, request, play.policy, headroom)
         for _, allocation in placements or ():
             play.book(request.requester, allocation)
+        # It may lack more than its pods tell, and must not keep their nodes for ever.
+        if request.requester.min_resources and self._keeps_autoscaled_nodes(request):
+            self.gathering.add(request.requester.gang)
         return bool(placements)
 
     def _ask(self, request: Request) -> bool:
@@ -91,9 +92,9 @@ class ScaleUp:
         request, rest = self._place_some(request)
         placed = play.savepoint()
         # It is charged for the dearest node that may come. Failing that, only the cheapest may.
-        for choose in _any_offer, _cheapest_offers:
-            if offers := self._promise(request, rest, choose):
-                self.stand_ins += self._stand_ins(request, rest, offers)
+        for choose in _any_fit, _cheapest_fits:
+            if fits := self._promise(request, rest, choose):
+                self.stand_ins += self._stand_ins(request, rest, fits)
                 self._asked[queue] += len(rest)
                 if self._keeps_autoscaled_nodes(request):
                     self.gathering.add(request.requester.gang)
@@ -139,29 +140,30 @@ class ScaleUp:
         self,
         request: Request,
         pods: Sequence[PendingPod],
-        choose: Callable[[list[Offer]], list[Offer]],
-    ) -> dict[str, list[Offer]]:
-        """By UID, the offers that each pod may take. It is empty unless every pod has one."""
+        choose: Callable[[list[TemplateFit]], list[TemplateFit]],
+    ) -> dict[str, list[TemplateFit]]:
+        """By UID, the fits that each pod may take. It is empty unless every pod has one."""
         play, requester, chosen = self.rehearsal, request.requester, {}
-        useful: dict[Shape, list[Offer]] = {}
+        useful: dict[Shape, list[TemplateFit]] = {}
         for pod in pacing.paced(pods):
             if pod.shape not in useful:
-                useful[pod.shape] = self._useful_offers(request, pod)
-            if not (offers := [o for o in useful[pod.shape] if play.affords(requester, pod, o)]):
+                useful[pod.shape] = self._useful_fits(request, pod)
+            fits = [fit for fit in useful[pod.shape] if play.affords(requester, pod, fit)]
+            if not fits:
                 return {}
-            chosen[pod.uid] = offers = choose(offers)
-            play.promise(requester, pod, max(offers, key=lambda offer: offer.charge))
+            chosen[pod.uid] = fits = choose(fits)
+            play.promise(requester, pod, max(fits, key=lambda fit: fit.charge))
         return chosen
 
-    def _useful_offers(self, request: Request, pod: PendingPod) -> list[Offer]:
+    def _useful_fits(self, request: Request, pod: PendingPod) -> list[TemplateFit]:
         if not (terms := rules.node_terms(self._ledger, pod.shape, request.node_selector)):
             return []
         shape = pod.shape.unlabelled
         self.futile.update((shape, name) for name in self._tried_in_vain(pod, terms))
         return [
-            offer
-            for offer in self.offers.to(shape)
-            if (key := (shape, offer.template.name)) not in self.futile and key not in self.resting
+            fit
+            for fit in self.fits.to(shape)
+            if (key := (shape, fit.template.name)) not in self.futile and key not in self.resting
         ]
 
     def _tried_in_vain(self, pod: PendingPod, terms: Sequence[Requirements]) -> Iterator[str]:
@@ -189,18 +191,18 @@ class ScaleUp:
                 yield info.node.labels[autoscaling.TEMPLATE]
 
     def _stand_ins(
-        self, request: Request, pods: Sequence[PendingPod], offers: dict[str, list[Offer]]
+        self, request: Request, pods: Sequence[PendingPod], fits: dict[str, list[TemplateFit]]
     ) -> Iterator[StandIn]:
-        ledger, percents = self._ledger, totals.percents_of(offers)
+        ledger, percents = self._ledger, totals.percents_of(fits)
         open_key = "" if request.node_selector else request.requester.domain_key
         domain = (Requirement(open_key, "Exists"),) if open_key else request.node_selector
         for pod in pacing.paced(pods):
-            shape, own = pod.shape, offers[pod.uid]
+            shape, own = pod.shape, fits[pod.uid]
             yield StandIn(
                 uid=pod.uid,
                 pod=unmade.waiting_uid(pod),
                 key=f"{pod.namespace}/{pod.name}",
-                templates=tuple(offer.template.name for offer in own),
+                templates=tuple(fit.template.name for fit in own),
                 resources=tuple(totals.requests_of(shape, own, percents[pod.uid]).items()),
                 node_terms=tuple(rules.node_terms(ledger, shape, domain)),
                 tolerations=shape.node_rules.tolerations,
@@ -215,13 +217,13 @@ class ScaleUp:
         return any(node and autoscaling.TEMPLATE in node.labels for node in nodes)
 
 
-def _any_offer(offers: list[Offer]) -> list[Offer]:
-    return offers
+def _any_fit(fits: list[TemplateFit]) -> list[TemplateFit]:
+    return fits
 
 
-def _cheapest_offers(offers: list[Offer]) -> list[Offer]:
-    least = min(offer.charge for offer in offers)
-    return [offer for offer in offers if offer.charge == least]
+def _cheapest_fits(fits: list[TemplateFit]) -> list[TemplateFit]:
+    least = min(fit.charge for fit in fits)
+    return [fit for fit in fits if fit.charge == least]
 
 
 def _is_empty(info: NodeInfo) -> bool:

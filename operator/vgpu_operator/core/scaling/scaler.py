@@ -21,16 +21,17 @@ from vgpu_operator.core.model.scaling import HOSTNAME, Marks, Outlook, StandIn
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.placement.packing.policy import Policy
 from vgpu_operator.core.queue.scheduling_queue import SchedulingQueue
-from vgpu_operator.core.scaling.offers import Offers
 from vgpu_operator.core.scaling.rehearsal import Rehearsal
 from vgpu_operator.core.scaling.scale_down import ScaleDown
 from vgpu_operator.core.scaling.scale_up import MOST_STAND_INS_OF_A_QUEUE, ScaleUp, Waiting
+from vgpu_operator.core.scaling.template_fits import TemplateFits
 from vgpu_operator.core.timers import Timers
 
 PATIENCE_S = 1800
 """For so long a gang may keep nodes while it waits for more, and for so long it then rests."""
 _CAP_PATIENCE_S = 300
 _LEAST_PRIORITY = -10  # Below this, Cluster Autoscaler adds no node for a pod either.
+_NO_NODE_HELPS = (Code.INVALID, Code.VOLUME_NOT_READY, Code.CLAIM_NOT_READY)
 _CLOSED = Taint(autoscaling.STARTING.key, "NoSchedule")
 
 
@@ -56,7 +57,7 @@ class Scaler:
     timers: Timers
 
     def __post_init__(self) -> None:
-        self._offers = Offers(self.settings.node_templates)
+        self._fits = TemplateFits(self.settings.node_templates)
         self._rests_until: dict[Hashable, float] = {}
         self._gathering_since: dict[str, float] = {}
         self._ready_since: dict[str, float] = {}
@@ -83,7 +84,7 @@ class Scaler:
         entries = (each for each in self.queue.refused() if each.told and not each.nominated)
         for entry in sorted(entries, key=lambda each: each.order):
             assert entry.told
-            is_helpless = entry.told.code in (Code.INVALID, Code.VOLUME_NOT_READY)
+            is_helpless = entry.told.code in _NO_NODE_HELPS
             if not is_helpless and entry.requester.priority >= _LEAST_PRIORITY:
                 request = entry.request._replace(pods=list(entry.request.pods))
                 behind = [] if entry.together else entry.pods[1 : 2 * MOST_STAND_INS_OF_A_QUEUE]
@@ -113,7 +114,7 @@ class Scaler:
     ) -> _Findings:
         opening = {name: marks.template for name, marks in new.items() if not marks.is_starting}
         rehearsal = Rehearsal(cache, self.policy, opening)
-        up = ScaleUp(rehearsal, self._offers, self._rests_until)
+        up = ScaleUp(rehearsal, self._fits, self._rests_until)
         error = None
         for each in waiting:
             try:

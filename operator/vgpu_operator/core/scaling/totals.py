@@ -9,21 +9,21 @@ from vgpu_api.k8s import quantity
 from vgpu_api.slices import IDLE, Load
 from vgpu_operator.core import pacing
 from vgpu_operator.core.model.pods import Shape
-from vgpu_operator.core.scaling.offers import Offer
+from vgpu_operator.core.scaling.template_fits import TemplateFit
 
 _MOST_OPEN_GPUS = 64
 
 
-def percents_of(offers: Mapping[str, Sequence[Offer]]) -> dict[str, int]:
+def percents_of(fits: Mapping[str, Sequence[TemplateFit]]) -> dict[str, int]:
     """By UID, the share of a GPU that each pod of one request takes, where that is least.
 
     Three slices of 60% need three GPUs, though they add up to less than two. So the gap that is
     left on a GPU counts as part of its slices, and a gang gets all of its nodes in one go.
     """
-    by_template: dict[NodeTemplate, dict[str, Offer]] = {}
-    for uid, of_pod in offers.items():
-        for offer in of_pod:
-            by_template.setdefault(offer.template, {})[uid] = offer
+    by_template: dict[NodeTemplate, dict[str, TemplateFit]] = {}
+    for uid, of_pod in fits.items():
+        for fit in of_pod:
+            by_template.setdefault(fit.template, {})[uid] = fit
     least: dict[str, int] = {}
     for template, pods in by_template.items():
         for uid, mib in _with_gaps(template, pods).items():
@@ -32,9 +32,9 @@ def percents_of(offers: Mapping[str, Sequence[Offer]]) -> dict[str, int]:
     return least
 
 
-def requests_of(shape: Shape, offers: Sequence[Offer], percent: int) -> dict[str, int]:
+def requests_of(shape: Shape, fits: Sequence[TemplateFit], percent: int) -> dict[str, int]:
     """Every stand-in has a percentage, so that slices in MiB and in percent add up."""
-    loads = offers[0].loads.values()
+    loads = fits[0].loads.values()
     requests = dict(shape.footprint.resources) | {
         names.GPU: sum(load.slots for load in loads),
         names.CORES: sum(load.cores for load in loads),
@@ -46,9 +46,9 @@ def requests_of(shape: Shape, offers: Sequence[Offer], percent: int) -> dict[str
     return {name: amount for name, amount in requests.items() if amount and name != "pods"}
 
 
-def _with_gaps(template: NodeTemplate, pods: Mapping[str, Offer]) -> dict[str, float]:
+def _with_gaps(template: NodeTemplate, pods: Mapping[str, TemplateFit]) -> dict[str, float]:
     """Packs the slices, largest first. Others can use the gap on the last GPU, so it is free."""
-    slices = [(load, uid) for uid, offer in pods.items() for load in offer.loads.values()]
+    slices = [(load, uid) for uid, fit in pods.items() for load in fit.loads.values()]
     slices.sort(key=lambda each: -each[0].memory_mib)
     sums: list[Load] = []
     tenants: list[dict[str, int]] = []

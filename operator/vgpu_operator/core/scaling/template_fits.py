@@ -18,7 +18,7 @@ from vgpu_operator.core.placement.packing.policy import BEST_FIT
 from vgpu_operator.core.placement.search import Search
 
 
-class Offer(NamedTuple):
+class TemplateFit(NamedTuple):
     """One pod on an empty node of one template."""
 
     template: NodeTemplate
@@ -27,7 +27,7 @@ class Offer(NamedTuple):
     charge: int
 
 
-class Offers:
+class TemplateFits:
     """Judges only the GPUs. The autoscaler knows the CPU, RAM, labels and taints of its nodes."""
 
     def __init__(self, templates: Sequence[NodeTemplate]) -> None:
@@ -38,20 +38,20 @@ class Offers:
             self._ledger.set_node(each.name, Node(allocatable=requests.amounts({**each.capacity})))
             self._ledger.set_inventory(each.name, _inventory_of(each))
 
-    def to(self, shape: Shape) -> list[Offer]:
+    def to(self, shape: Shape) -> list[TemplateFit]:
         return self._remembered(
             Shape(asks=shape.asks, phases=shape.phases, gpu_rules=shape.gpu_rules)
         )
 
-    def _search(self, shape: Shape) -> list[Offer]:
-        offers = []
+    def _search(self, shape: Shape) -> list[TemplateFit]:
+        fits = []
         for fit in sorted(Search(self._ledger, Query(shape), BEST_FIT).fits()):
             gpus = self._ledger.node_info(fit.node).gpus
             loads = dict(slices.peak_loads(fit.slices, shape.phases))
-            offers.append(
-                Offer(self._templates[fit.node], gpus, loads, charges.of_loads(loads, gpus))
+            fits.append(
+                TemplateFit(self._templates[fit.node], gpus, loads, charges.of_loads(loads, gpus))
             )
-        return offers
+        return fits
 
 
 def _inventory_of(template: NodeTemplate) -> Inventory:
