@@ -152,9 +152,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
-  # The policy vgpu-claims narrows the first patch to a finalizer and an annotation.
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  # The policy vgpu-claims narrows the first rule's writes to a finalizer and an annotation.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch, update]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch, update]}
   # From Kubernetes 1.36, writing an allocation or a reservation takes this too.
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch, update]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [get]}

@@ -1,1 +1,1 @@
-"""The kubelet's contracts: device plugins, PodResources, DRA and plugin registration."""
+"""The kubelet's contracts, and the fields of a ResourceClaim that the operator changes."""

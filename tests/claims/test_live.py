@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 from unittest import mock
 
+import pytest
 import yaml
 
-from tests.manifests.test_policies import kubeconfig_of, policies, refusal
-from tests.support import builders, dra
+from tests.manifests.test_policies import ROLES, kubeconfig_of, policies, refusal
+from tests.support import builders, chart, dra
 from tests.support.cluster import eventually
 from tests.support.dra import devices, gpus, naming, nic, nics
 from vgpu_api import names
@@ -15,7 +16,7 @@ from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.client.kubeconfig import Target
 from vgpu_api.k8s.resource_claims import FINALIZER
-from vgpu_operator.writing import takeover
+from vgpu_operator.writing import claim_patches, takeover
 from vgpu_operator.writing.writer import Writer
 
 __all__ = ["policies"]
@@ -46,6 +47,15 @@ def has_loaded_cel(operator):
     return "cel_expr_python" in Path(f"/proc/{operator.process.pid}/maps").read_text()
 
 
+@pytest.fixture(autouse=True)
+async def leaves_no_roles(cluster, policies):
+    yield
+    cluster.processes.kill_all()
+    roles = chart.plain_objects(*set(ROLES) - {"Namespace"})
+    cluster.plane.kubectl("delete", "-f-", stdin=yaml.dump_all(roles))
+    await cluster.delete(f"/apis/coordination.k8s.io/v1/namespaces/{chart.NAMESPACE}/leases")
+
+
 async def test_claims_are_allocated_shared_explained_and_freed(cluster, controller_manager):
     [uuid] = await cluster.add_node("n", 1000, status={"claims": True})
     apply(
@@ -53,8 +63,9 @@ async def test_claims_are_allocated_shared_explained_and_freed(cluster, controll
         dra.device_class(),
         dra.resource_slice("n", nic("a")),
         dra.template("nic", devices(nics())),
-        dra.claim("gpu", devices(gpus(), memory="600Mi")),
     )
+    # Our client writes spaces into the parameters, and such a claim takes no patch.
+    await cluster.create(CLAIMS, dra.claim("gpu", devices(gpus(), memory="600Mi")))
     as_operator = kubeconfig_of(cluster, "vgpu-operator")
     operator = await cluster.start_operator(kubeconfig=as_operator)
     await cluster.submit(builders.pod("limit", memory=300))
@@ -83,10 +94,11 @@ async def test_claims_are_allocated_shared_explained_and_freed(cluster, controll
     apply(cluster, identity, flags=["--namespace=kube-system"])
     manager = kubeconfig_of(cluster, account, namespace="kube-system")
     async with Kube.connect(Target(str(manager))) as other:
-        intruder = {"status": {"reservedFor": [dra.consumer("x")]}}
-        joining = other.patch(f"{CLAIMS}/gpu/status", intruder, "strategic-merge")
+        joining = other.patch(
+            f"{CLAIMS}/gpu/status", {"status": {"reservedFor": [dra.consumer("x")]}}
+        )
         assert "only the operator hands out" in await refusal(joining)
-        freeing = other.patch(f"{CLAIMS}/gpu", {"metadata": {"finalizers": None}})
+        freeing = claim_patches.send(other, f"{CLAIMS}/gpu", {"metadata": {"finalizers": []}})
         assert "still has its GPUs" in await refusal(freeing)
 
     await cluster.delete_pod("first")
@@ -98,18 +110,33 @@ async def test_claims_are_allocated_shared_explained_and_freed(cluster, controll
 
     # What a past leader reserved for a pod that it never bound is freed, and allocated anew.
     held = dra.claim("c", devices(nics()))
-    held["metadata"]["finalizers"] = [FINALIZER]
-    apply(cluster, held)
+    config = {"opaque": {"driver": dra.DRIVER, "parameters": {"a": "<b>"}}}
+    held["spec"]["devices"]["config"] = [config]
+    held["metadata"] |= {"finalizers": [FINALIZER], "annotations": {"theirs": "yes"}}
+    await cluster.create(CLAIMS, held)
     gated = builders.pod("left", spec={"schedulingGates": [{"name": "a.b/c"}]})
     [left] = await cluster.submit(naming(gated, "c"))
     async with Kube.connect(Target(str(as_operator))) as kube:
         writer = Writer(kube, mock.AsyncMock())
         await takeover.void_bindings(writer, fields="spec.nodeName=", schedulers=["vgpu"])
-    assert names.TAKEOVER in (await cluster.get(f"{CLAIMS}/c"))["metadata"]["annotations"]
+    touched = (await cluster.get(f"{CLAIMS}/c"))["metadata"]
+    assert touched["annotations"].keys() == {"theirs", names.TAKEOVER}
     consumer = dra.consumer("left", left["metadata"]["uid"])
     status = {"allocation": dra.allocation("gone", "z"), "reservedFor": [consumer]}
     await cluster.kube.patch(f"{CLAIMS}/c/status", {"status": status})
     await cluster.kube.patch(paths.pod("default", "left"), {"spec": {"schedulingGates": None}})
     await cluster.bound("left")
     assert await allocated(cluster) == ["a"]
-    await operator.stop()  # It hands back its Lease, which outlasts the test.
+
+    # A pod can join a claim whose allocation has such parameters, as kube-scheduler copies them.
+    theirs = await cluster.create(CLAIMS, held | {"metadata": {"name": "theirs"}})
+    status = {
+        "allocation": dra.allocation("n", "b"),
+        "reservedFor": [dra.consumer("x") | {"resource": "things"}],
+    }
+    status["allocation"]["devices"]["config"] = [config | {"source": "FromClaim"}]
+    await cluster.kube.request("PUT", f"{CLAIMS}/theirs/status", theirs | {"status": status})
+    await cluster.submit(naming(builders.pod("joiner"), "theirs"))
+    await cluster.bound("joiner")
+    joined = (await cluster.get(f"{CLAIMS}/theirs"))["status"]["reservedFor"]
+    assert [each["name"] for each in joined] == ["x", "joiner"]

@@ -17,6 +17,7 @@ from vgpu_api.k8s import timestamp
 from vgpu_api.k8s.objects import Object
 from vgpu_api.k8s.pods import Pod
 from vgpu_cli.local.processes import VGPU, Processes, free_port
+from vgpu_operator.writing import claim_patches
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/default/leases/vgpu-operator"
 _NOT_REFUSED = (None, "SchedulingGated", "Provisioning")
@@ -267,7 +268,7 @@ class Cluster:
         with contextlib.suppress(KubeError):
             for claim in await self.kube.list(paths.RESOURCE_CLAIMS, Object):
                 path = paths.resource_claim(claim.metadata.namespace, claim.metadata.name)
-                await self.kube.patch(path, {"metadata": {"finalizers": None}})
+                await claim_patches.send(self.kube, path, {"metadata": {"finalizers": []}})
         for path in _EMPTIED:
             with contextlib.suppress(KubeError):
                 await self.kube.request("DELETE", path, timeout_s=120)

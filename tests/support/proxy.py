@@ -66,7 +66,7 @@ class Proxy:
         return await self._forward(request)
 
     async def _forward(self, request):
-        kept = ("Authorization", "Content-Type")
+        kept = ("Accept", "Authorization", "Content-Type")
         headers = {name: request.headers[name] for name in kept if name in request.headers}
         url, body = self._upstream + request.raw_path, await request.read() or None
         try:

@@ -144,9 +144,11 @@ class Kube:
         content_type: str = "application/json",
         params: Params | None = None,
         timeout_s: float = TIMEOUT_S,
+        accept: str = "*/*",
     ) -> bytes:
+        """A `body` of bytes is sent as it is, and any other as JSON."""
         timeout = aiohttp.ClientTimeout(total=timeout_s)
-        headers = {"Content-Type": content_type}
+        headers = {"Content-Type": content_type, "Accept": accept}
         async with self._open(method, path, body, headers, params, timeout) as response:
             return await response.read()
 
@@ -187,7 +189,7 @@ class Kube:
                 method,
                 self.server + path + query,
                 headers=headers,
-                data=None if body is None else json.dumps(body),
+                data=body if body is None or isinstance(body, bytes) else json.dumps(body),
                 timeout=timeout,
                 read_bufsize=_BUFFER_BYTES,
             ) as response:

@@ -9,6 +9,7 @@ from vgpu_api.client.failures import KubeError
 from vgpu_api.k8s.objects import Body
 from vgpu_api.k8s.resource_claims import ResourceClaim
 from vgpu_operator.watch.resource_claims import ResourceClaims
+from vgpu_operator.writing import claim_patches
 from vgpu_operator.writing.writer import Writer
 
 _MOST_WRITES = 20
@@ -42,7 +43,7 @@ class ClaimWriter:
             metadata = {"resourceVersion": claim.metadata.resource_version}
             body = msgspec.to_builtins(patch | {"metadata": patch.get("metadata", {}) | metadata})
             try:
-                answer = await self._writer.kube.patch(path + "/status" * ("status" in body), body)
+                answer = await claim_patches.send(self._writer.kube, path, body)
                 self._known.claim_read(msgspec.json.decode(answer, type=ResourceClaim))
             except KubeError as error:
                 if not error.is_outdated:

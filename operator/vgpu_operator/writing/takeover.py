@@ -5,19 +5,24 @@ each names the version of its pod or its claim, so any write to that has it refu
 """
 
 import asyncio
+import functools
 import itertools
 import logging
 import secrets
-from collections.abc import Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 
 from vgpu_api import names
 from vgpu_api.client import paths
 from vgpu_api.client.failures import Failure, KubeError, retry_forever
+from vgpu_api.k8s.objects import Body
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.resource_claims import claim_names
+from vgpu_operator.writing import claim_patches
 from vgpu_operator.writing.writer import Writer
 
 log = logging.getLogger(__name__)
+
+_Patch = Callable[[str, Body], Awaitable[object]]
 
 _WORKERS = 32
 _TRIES_AFTER_SERVER_ERRORS = 8
@@ -31,25 +36,26 @@ async def void_bindings(writer: Writer, *, fields: str, schedulers: Collection[s
     ours = [pod for pod in waiting if pod.spec.scheduler_name in schedulers]
     await void_writes(writer, ours)
     claims = ((pod.metadata.namespace, name) for pod in ours for name in claim_names(pod).values())
-    await _touch_all(writer, {paths.resource_claim(home, name) for home, name in claims if name})
+    named = {paths.resource_claim(home, name) for home, name in claims if name}
+    await _touch_all(writer, functools.partial(claim_patches.send, writer.kube), named)
 
 
 async def void_writes(writer: Writer, pods: Iterable[Pod]) -> None:
     own = (paths.pod(pod.metadata.namespace, pod.metadata.name) for pod in pods)
-    await _touch_all(writer, (f"{path}/status" for path in own))
+    await _touch_all(writer, writer.kube.patch, (f"{path}/status" for path in own))
 
 
-async def _touch_all(writer: Writer, objects: Iterable[str]) -> None:
+async def _touch_all(writer: Writer, send: _Patch, objects: Iterable[str]) -> None:
     shared = iter(objects)
 
     async def touch_each() -> None:
         for path in shared:
-            await _touch(writer, path)
+            await _touch(writer, send, path)
 
     await asyncio.gather(*(touch_each() for _ in range(_WORKERS)))
 
 
-async def _touch(writer: Writer, path: str) -> None:
+async def _touch(writer: Writer, send: _Patch, path: str) -> None:
     # A write that changes nothing would leave the version as it is.
     patch = {"metadata": {"annotations": {names.TAKEOVER: secrets.token_hex(4)}}}
     server_errors = itertools.count(1)
@@ -63,7 +69,7 @@ async def _touch(writer: Writer, path: str) -> None:
         return error.retryable
 
     try:
-        await writer.send(lambda: writer.kube.patch(path, patch), retry_if=is_worth_another_try)
+        await writer.send(lambda: send(path, patch), retry_if=is_worth_another_try)
     except KubeError as error:
         if error.failure is not Failure.NOT_FOUND:
             log.warning("cannot void earlier writes to %s: %s", path, error)
