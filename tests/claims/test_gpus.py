@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from tests.sharing.builders import gang_of, member
+from tests.sharing.builders import annotated, gang_of, member
+from tests.sharing.calendars import EPOCH, Calendar
 from tests.support import builders, dra
 from tests.support.cluster import slices_of
 from tests.support.dra import devices, gpus, naming, nic, nics
@@ -149,6 +150,27 @@ def test_a_shared_claim_is_idle_only_if_all_its_pods_are(world, idle, evicted):
     world.planner.set_idle("n", dict.fromkeys(idle, 601), 60)
     world.place(member("p", gpu=1))
     assert sorted(world.evicted) == evicted
+
+
+def test_a_reservation_evicts_all_the_pods_of_a_claim_in_time(world):
+    calendar = Calendar()
+    calendar.plan = world
+    world.set_server_time(EPOCH)
+    world.node("n")
+    world.add_queue("owner")
+    shared(world, member("a"), member("b"))
+    calendar.reserve("r", queue="owner", gpus=1, start=100, end=900)
+    calendar.wait_until(70)
+    assert sorted(world.evicted) == ["a", "b"]
+    assert len({world.manifests[name]["metadata"]["deletionTimestamp"] for name in "ab"}) == 1
+
+
+def test_a_gang_with_claims_keeps_to_the_one_rack_that_has_its_devices(world):
+    for name, rack, cards in ("a0", "a", 1), ("a1", "a", 0), ("b0", "b", 1), ("b1", "b", 1):
+        world.node(name, 1, *[nic("x")] * cards, labels={"rack": rack})
+    gang = annotated(gang_of("g", 2), {names.GANG_TOPOLOGY: "rack"})
+    world.submit(*(world.own(pod, devices(gpus(), nics())) for pod in gang))
+    assert {each.node for each in world.run().values()} == {"b0", "b1"}
 
 
 def test_a_gpu_and_a_nic_are_matched_by_their_pcie_root(world):

@@ -57,6 +57,9 @@ class Borrowers:
         if member.uid not in self._units:
             self._units |= _units_with(self._usage, [member])
         unit = self._units[member.uid]
+        if member.resource_claims:  # Its slices may be freed only with all the claim's pods.
+            its = (u for u in self._index.all_of(member.queue).units if member in u.members)
+            unit = min(its, key=lambda each: len(each.members), default=unit)
         top = self._usage.tree.path(unit.queue)[-1].name
         return self._loan(unit, reservation, covered=self._index.cover(top).uids)
 
