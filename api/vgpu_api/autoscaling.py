@@ -100,7 +100,7 @@ OFF = Autoscaling()
 def name_for(model: str, gpus: int, pool: str) -> str:
     words = re.findall(r"[a-z0-9]+", f"{model} {pool}".lower())
     telling = (word for word in words if word not in ("nvidia", "tesla", "geforce"))
-    return f"{gpus}x{'-'.join(dict.fromkeys(telling))}"[:_LONGEST_LABEL].rstrip("-")
+    return f"{gpus}x{'-'.join(telling)}"[:_LONGEST_LABEL].rstrip("-")
 
 
 def parse(text: str) -> Autoscaling:

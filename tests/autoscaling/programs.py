@@ -23,7 +23,7 @@ needed = pytest.mark.skipif(not FOLDER, reason="VGPU_TEST_AUTOSCALERS names no f
 
 _CONFIG_MAPS = "/api/v1/namespaces/default/configmaps"
 _KARPENTER = "/apis/karpenter.sh/v1"
-_ZONE = "topology.kubernetes.io/zone"
+ZONE = "topology.kubernetes.io/zone"
 
 
 def program_of(autoscaler):
@@ -176,7 +176,7 @@ def _overlay_and_pool(kind):
 
 
 def _instance_type_of(kind):
-    where = [_equal("karpenter.sh/capacity-type", "on-demand"), _equal(_ZONE, "a")]
+    where = [_equal("karpenter.sh/capacity-type", "on-demand"), _equal(ZONE, "a")]
     return {
         "name": kind.name,
         "offerings": [{"Price": kind.cpu, "Available": True, "Requirements": where}],

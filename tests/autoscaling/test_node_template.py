@@ -51,6 +51,10 @@ async def test_a_live_node_gives_its_pool_its_cost_and_its_name(cluster):
     ]
 
 
+def test_the_same_gpus_in_a_pool_get_another_name():
+    assert len({sources.of_model("T4", 1, pool, "").name for pool in ("", "t4")}) == 2
+
+
 def test_scaled_memory_counts_in_the_totals_but_not_in_one_slice():
     cards = builders.gpus("n", 15_000, maxSliceMiB=10_000)
     template = sources.of_node(msgspec.convert(builders.vgpunode("n", cards), VGPUNode), "")

@@ -113,6 +113,15 @@ async def test_a_gang_gets_its_nodes_together(stage, pod):
     assert await stage.has_brought() == [A100.name] * 3
 
 
+async def test_a_gang_of_whole_gpus_that_needs_one_zone_gets_its_nodes(stage):
+    await stage.start(groups=[A100._replace(labels=((programs.ZONE, "a"),))])
+    keys = {names.GANG_MIN: "3", names.GANG_TOPOLOGY: programs.ZONE}
+    fields = {"labels": {names.GANG: "g"}, "annotations": keys, "spec": webhook.PLAIN}
+    await stage.cluster.submit(*(builders.pod(f"m{n}", gpu=1, **fields) for n in range(3)))
+    await stage.until_bound(3)
+    assert await stage.has_brought() == [A100.name] * 2
+
+
 @in_both_dialects
 async def test_a_model_and_a_pool_are_respected(stage, pod):
     await stage.start()

@@ -41,7 +41,7 @@ class ScaleDown:
 
     def marks(self) -> dict[str, Marks]:
         nodes = self._rehearsal.autoscaled()
-        kept = {info.name: self._obstacle_on(info) for info in pacing.paced(nodes)}
+        kept = {info.name: self._obstacle_on(info) for info in nodes}
         draining = 0
         for info in sorted((each for each in nodes if not kept[each.name]), key=self._order):
             pods = self._residents(info)
@@ -61,6 +61,7 @@ class ScaleDown:
 
     def _residents(self, info: NodeInfo) -> list[Allocation]:
         """With their queues and charges. The autoscaler itself judges other schedulers' pods."""
+        pacing.checkpoint()
         return [
             self._usage.members.get(each.uid, each)
             for each in info.allocations.values()

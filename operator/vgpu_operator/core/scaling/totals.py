@@ -33,16 +33,17 @@ def percents_of(fits: Mapping[str, Sequence[TemplateFit]]) -> dict[str, int]:
 
 
 def requests_of(shape: Shape, fits: Sequence[TemplateFit], percent: int) -> dict[str, int]:
-    """Every stand-in has a percentage, so that slices in MiB and in percent add up."""
+    """Every stand-in has its memory in both units, so that slices of either kind add up."""
     loads = fits[0].loads.values()
+    memory_mib = min(sum(load.memory_mib for load in fit.loads.values()) for fit in fits)
+    if not all(ask.memory_mib for ask in shape.asks):
+        memory_mib = memory_mib * 98 // 100  # A real GPU may be a little smaller than its template.
     requests = dict(shape.footprint.resources) | {
         names.GPU: sum(load.slots for load in loads),
         names.CORES: sum(load.cores for load in loads),
         names.MEMORY_PERCENT: percent,
-        names.MEMORY: 0,
+        names.MEMORY: memory_mib * quantity.MIB,
     }
-    if all(ask.memory_mib for ask in shape.asks):
-        requests[names.MEMORY] = sum(load.memory_mib for load in loads) * quantity.MIB
     return {name: amount for name, amount in requests.items() if amount and name != "pods"}
 
 
