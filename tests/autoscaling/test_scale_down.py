@@ -108,6 +108,17 @@ def test_a_node_is_kept_until_its_pods_have_had_their_min_runtime():
     assert cloud.machines["n1"].kept == ""
 
 
+def test_a_node_is_kept_while_a_waiting_pod_would_take_its_pods_share_of_the_limit():
+    cloud = cloud_with([member("fixed", memory=9 * GIB)], [owned("p", queue="q", memory=40 * GIB)])
+    cloud.plan.add_queue("q", limit="0.75")
+    cloud.plan.submit(member("next", queue="q", memory=40 * GIB))
+    cloud.review()
+    assert cloud.machines["n1"].kept == scale_down.CONTESTED
+    cloud.plan.remove("next")
+    cloud.review()
+    assert cloud.machines["n1"].kept == ""
+
+
 def test_reserved_gpus_keep_their_node():
     cloud = cloud_with([])
     cloud.plan.add_queue("q")

@@ -9,10 +9,12 @@ from vgpu_operator.core import pacing
 from vgpu_operator.core.model.allocations import Allocation, Owner, State
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import Footprint
+from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.core.model.scaling import Marks
 from vgpu_operator.core.moves import successors
 from vgpu_operator.core.placement.placer import Placer
 from vgpu_operator.core.scaling.rehearsal import Rehearsal
+from vgpu_operator.core.scaling.scale_up import Waiting
 
 MOST_DRAINING = 32
 
@@ -23,6 +25,7 @@ NOT_YET = "other nodes go first"
 IN_GANG = "it runs a member of a gang"
 PROTECTED = "it runs a non-preemptible pod"
 YOUNG = "it runs a pod that is within its queue's minRuntime"
+CONTESTED = "it runs a pod whose share of a limit or a quota would go to one that waits"
 IRREPLACEABLE = "it runs a pod that no controller would replace as it is"
 
 _NOT_OURS = (Owner.FOREIGN_POD, Owner.STATIC_POD)
@@ -33,11 +36,15 @@ _FILLS_A_NODE = Footprint(resources=(("pods", 2**40),))
 class ScaleDown:
     """Empties one node after another, so that no two count on the same room."""
 
-    def __init__(self, rehearsal: Rehearsal) -> None:
+    def __init__(self, rehearsal: Rehearsal, waiting: Sequence[Waiting]) -> None:
         self._rehearsal = rehearsal
         self._ledger = rehearsal.ledger
         self._usage = rehearsal.cache.queue_usage
         self._destinations: set[str] = set()
+        over_limit = {w.request.requester.queue for w in waiting if w.code is Code.OVER_LIMIT}
+        paths = map(self._usage.tree.path, over_limit)
+        self._full_queues = {queue.name for path in paths for queue in path if queue.limits}
+        self._full_namespaces = {w.request.namespace for w in waiting if w.code is Code.OVER_QUOTA}
 
     def marks(self) -> dict[str, Marks]:
         nodes = self._rehearsal.autoscaled()
@@ -88,6 +95,9 @@ class ScaleDown:
                 return PROTECTED
             if not (pod.lineage and pod.shape):
                 return IRREPLACEABLE
+            queues = {queue.name for queue in self._usage.tree.path(pod.queue)}
+            if queues & self._full_queues or pod.namespace in self._full_namespaces:
+                return CONTESTED
             period = self._usage.tree.min_runtime_s(pod.queue)
             if period and cache.server_time() <= pod.started + period:
                 return YOUNG

@@ -12,6 +12,7 @@ from vgpu_api.k8s.selectors import Requirement, Requirements
 from vgpu_operator.core import pacing
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import PendingPod, Shape
+from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.core.model.requests import Request
 from vgpu_operator.core.model.scaling import StandIn
 from vgpu_operator.core.nominations.fence import Fencing
@@ -34,6 +35,7 @@ class Waiting(NamedTuple):
     request: Request
     behind: Sequence[PendingPod]
     fencing: Fencing
+    code: Code
 
 
 @dataclasses.dataclass
@@ -56,7 +58,7 @@ class ScaleUp:
         self._were_empty = [each.name for each in self.rehearsal.autoscaled() if _is_empty(each)]
 
     def deal_with(self, waiting: Waiting) -> None:
-        request, behind, fencing = waiting
+        request, behind, fencing, _ = waiting
         if request.requester.gang in self.resting:
             return
         own = list(fencing.own_uids)

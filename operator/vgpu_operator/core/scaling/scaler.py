@@ -88,7 +88,7 @@ class Scaler:
             if not is_helpless and entry.requester.priority >= _LEAST_PRIORITY:
                 request = entry.request._replace(pods=list(entry.request.pods))
                 behind = [] if entry.together else entry.pods[1 : 2 * MOST_STAND_INS_OF_A_QUEUE]
-                yield Waiting(request, behind, self.fences.as_seen_by(entry))
+                yield Waiting(request, behind, self.fences.as_seen_by(entry), entry.told.code)
 
     def _new_nodes(self) -> Iterator[tuple[str, Marks]]:
         """A node that has yet to cap memory takes no slices, so it gets a while for that too."""
@@ -122,7 +122,7 @@ class Scaler:
             except Exception as failure:  # One odd pod must not keep nodes from the others.
                 error = failure
         lookalikes = _lookalikes(cache, rehearsal, up.stand_ins)
-        return _Findings(up, {**new, **ScaleDown(rehearsal).marks()}, lookalikes, error)
+        return _Findings(up, {**new, **ScaleDown(rehearsal, waiting).marks()}, lookalikes, error)
 
     def _finish(self, findings: _Findings, cpu_s: float) -> Outlook:
         now, up = self.timers.now(), findings.up
