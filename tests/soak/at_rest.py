@@ -4,7 +4,7 @@ import collections
 import statistics
 
 from tests.soak import neighbours
-from tests.soak.records import CPUS, POOL, excess, load_of, mib_of
+from tests.soak.records import CPUS, NICS, POOL, excess, load_of, mib_of
 
 MIB = 2**20
 MOST_NEW_TASKS = 3  # A scrape, or a sweep that happens to be under way.
@@ -14,6 +14,11 @@ MOST_GROWTH_MIB = 10
 def unplaced(auditor):
     """Each request for which first fit finds room. A better search could only find more."""
     for pods in _requests(auditor):
+        # A shared claim ties its pods to one node, and a fence does not say which card it keeps.
+        if any(
+            pod.claim and (pod.claim.shared or (pod.has_nic and auditor.fences)) for pod in pods
+        ):
+            continue
         if any(_fits(auditor, pods, nodes) for nodes in _domains(auditor, pods[0])):
             yield f"left waiting: there is room for {', '.join(pod.name for pod in pods)}"
 
@@ -23,8 +28,7 @@ def misbooked(auditor, samples):
     reported = {
         (name, labels.get("gpu") or labels.get("queue")): value for name, labels, value in samples
     }
-    fenced = {auditor.rules.path(fence.owner.queue)[-1] for fence in auditor.fences}
-    due = {("vgpu_holds", None): 0, ("vgpu_fences", None): len(fenced)}
+    due = {("vgpu_holds", None): 0, ("vgpu_fences", None): len(_fenced(auditor))}
     for uuid in auditor.rules.gpus:
         due["vgpu_gpu_booked_memory_bytes", uuid] = auditor.booked[uuid, "mib"] * MIB
         due["vgpu_gpu_booked_cores", uuid] = auditor.booked[uuid, "cores"]
@@ -37,7 +41,8 @@ def misbooked(auditor, samples):
 
 def kept_grants(auditor, node, uids):
     for uid in uids:
-        if uid not in auditor.pods or not auditor.pods[uid].holds:
+        is_held = uid in auditor.pods and auditor.pods[uid].holds
+        if not (is_held or uid in auditor.claims.allocated):
             yield f"misbooked: the agent on {node} keeps a grant for {uid}, which is gone"
 
 
@@ -58,6 +63,15 @@ def new_memory(name, samples):
     early, late = memory_mib(samples)
     if late > early + MOST_GROWTH_MIB:
         yield f"leak: {name} grew from {early:.0f} to {late:.0f} MiB"
+
+
+def _fenced(auditor):
+    """A top-level queue may have one fence in each pool, and a gang's can lie in several."""
+    rules, pools = auditor.rules, collections.defaultdict(set)
+    for owner, _, load in auditor.fences:
+        request = rules.path(owner.queue)[-1], owner.gang or owner.uid
+        pools[request].update(rules.gpus[uuid].pool for uuid, _ in load)
+    return {(top, frozenset(its)) for (top, _), its in pools.items()}
 
 
 def _requests(auditor):
@@ -91,7 +105,8 @@ def _fits(auditor, pods, nodes):
         for node in nodes:
             cpus = sum(other.cpus for other, at in bound + kept if at == node)
             has_cpus = not pod.cpus or cpus + pod.cpus <= CPUS
-            load = has_cpus and _load_on(rules, taken, pod, node)
+            nics = auditor.nics[node] + sum(p.has_nic for p, at in bound if at == node and p.waits)
+            load = has_cpus and nics + pod.has_nic <= NICS and _load_on(rules, taken, pod, node)
             is_welcome = load and not any(neighbours.unmet(rules, pod, node, around))
             if is_welcome and _is_allowed(auditor, pod, [*added, load]):
                 added.append(load)

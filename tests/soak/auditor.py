@@ -7,10 +7,11 @@ import collections
 import re
 import time
 
+from tests.soak.claims import Claims
 from tests.soak.failures import Failures
 from tests.soak.neighbours import Neighbours
 from tests.soak.nodes import NodeHistory
-from tests.soak.records import AGENTS, CPUS, MIN_RUNTIME_S, POOL, Fence, Pod, excess, mib_of
+from tests.soak.records import AGENTS, CPUS, MIN_RUNTIME_S, NICS, POOL, Fence, Pod, excess, mib_of
 from tests.soak.reservations import Reservations
 
 
@@ -66,9 +67,12 @@ class Auditor:
         """By UID, the Bindings that the operators sent, whatever became of them."""
         self.neighbours = Neighbours(self)
         self.reservations = Reservations(self)
+        self.claims = Claims(self)
         self.gangs = collections.defaultdict(Gang)
         self.booked = collections.Counter()
         self._cpus = collections.Counter()
+        self.nics = collections.Counter()
+        self._sharers = collections.Counter()
         self.queues = collections.Counter()
         self.queues_in_pool = collections.Counter()
         self.namespaces = collections.Counter()
@@ -151,6 +155,7 @@ class Auditor:
         for pod in self.neighbours.doubted:
             yield f"in doubt: the neighbours of {pod.name}"
         yield from self.reservations.loose_ends()
+        yield from self.claims.loose_ends()
         for name, node in self.nodes.items():
             for uid in [*node.fences, *node.replaced]:
                 if uid not in self.pods or not self.pods[uid].waits:
@@ -169,13 +174,23 @@ class Auditor:
 
     def _count(self, pod, sign):
         load = pod.load(pod.slices) if pod.holds else {}
-        self.booked.update({key: sign * amount for key, amount in load.items()})
+        if pod.holds and self._is_first_or_last(("holds", pod.booking), sign):
+            self.booked.update({key: sign * amount for key, amount in load.items()})
+            self.namespaces[pod.namespace] += sign * mib_of(load)
+            self.nics[pod.node] += sign * pod.has_nic
         if pod.holds and not pod.is_foreign:  # The other scheduler's pods do not look for room.
             self._cpus[pod.node] += sign * pod.cpus
-        self.namespaces[pod.namespace] += sign * mib_of(load)
-        for queue in self.rules.path(pod.queue) if pod.stays else ():
+        is_charged = pod.stays and self._is_first_or_last(("stays", pod.booking), sign)
+        for queue in self.rules.path(pod.queue) if is_charged else ():
             self.queues[queue] += sign * self.rules.charge(load)
             self.queues_in_pool[queue] += sign * self.rules.charge(load, POOL)
+
+    def _is_first_or_last(self, key, sign):
+        """A shared claim is counted as its first pod comes, and until its last goes."""
+        self._sharers[key] += sign
+        if (count := self._sharers[key]) == 0:
+            del self._sharers[key]
+        return count == (sign > 0)
 
     def _judge_binding(self, pod):
         self.tally["bound"] += 1
@@ -196,7 +211,11 @@ class Auditor:
                 self.flag("wrong slice", f"{pod.name}/{name} is outside its pool")
             self.features["binds to a MIG instance"] += any(gpus[uuid].profile for uuid in here)
         self.features["binds that name a pool"] += bool(pod.pool)
+        self.features["binds with a claim"] += bool(pod.claim)
+        self.features["binds that join a claim"] += self._sharers["holds", pod.booking] > 1
         self._judge_gpus("overbooked", pod, self.booked)
+        if self.nics[pod.node] > NICS:
+            self.flag("overbooked", f"with {pod.name}, {pod.node} has too few network cards")
         if self._cpus[pod.node] > CPUS:
             self.flag("overbooked", f"with {pod.name}, {pod.node} has too few CPUs")
         for queue in self.rules.path(pod.queue):
@@ -241,8 +260,9 @@ class Auditor:
             if (admission.node, given) != (pod.node, pod.slices) or not visible:
                 self.flag("wrong slice", f"{pod.name} has {pod.slices}, but got {given}")
             self._granted[pod.uid] = pod.load(given)
-            running = (self._granted[uid] for uid in {pod.uid, *admission.beside})
-            self._judge_gpus("overgranted", pod, sum(running, collections.Counter()))
+            uids = self._granted.keys() & {pod.uid, *admission.beside}
+            running = {self._as_bound[uid].booking: self._granted[uid] for uid in uids}
+            self._judge_gpus("overgranted", pod, sum(running.values(), collections.Counter()))
 
     def _judge_gpus(self, rule, pod, load):
         for uuid, gpu in self.rules.gpus.items():

@@ -2,10 +2,13 @@
 
 import copy
 import itertools
+import json
 import random
 from typing import NamedTuple
 
-from tests.soak.records import HOSTNAME, INSTANCES, POOL, ZONE
+from tests.soak import claims
+from tests.soak.records import CLAIM, HOSTNAME, INSTANCES, POOL, ZONE, Claim
+from tests.support import dra
 from tests.support.builders import container, pod
 
 FINALIZER = "soak.test/lingers"
@@ -24,14 +27,40 @@ class Job(NamedTuple):
     runs_s: float = 0
     ending: str = "force"
     replacement: dict | None = None  # For a member that the gang loses once it has started.
+    claim: dict | None = None  # The ResourceClaim that its pods share.
 
 
 def mix(seed, nodes):
-    dice = random.Random(f"jobs {seed}")
+    dice, claiming = random.Random(f"jobs {seed}"), random.Random(f"claims {seed}")
     for name in map("j{}".format, itertools.count()):
-        yield (
-            _foreign(name, dice.choice(nodes), dice) if dice.random() < 0.04 else _ours(name, dice)
-        )
+        if dice.random() < 0.04:
+            yield _foreign(name, dice.choice(nodes), dice)
+        else:
+            job = _ours(name, dice)
+            yield _with_claims(job, claiming) if dra.IS_SERVED and claiming.random() < 0.2 else job
+
+
+def _with_claims(job, dice):
+    """Its pods claim a network card beside their limits, or a slice in their place."""
+    mib = dice.choice([0, *claims.SIZES_MIB])
+    nic, is_shared = (
+        not mib or dice.random() < 0.3,
+        mib and len(job.pods) > 1 and dice.random() < 0.7,
+    )
+    wanted = Claim(mib, nic, job.name if is_shared else "")
+    for each in filter(None, [*job.pods, job.replacement]):
+        each["metadata"]["annotations"] = each["metadata"]["annotations"] | {
+            CLAIM: json.dumps(wanted._asdict())
+        }
+        own = {"containers": [container()], "initContainers": []} if mib else {}
+        each["spec"] = copy.deepcopy(each["spec"] | own)
+        if is_shared:
+            dra.naming(each, job.name)
+        else:
+            dra.naming(each, claims.template_of(mib, nic=nic), source="resourceClaimTemplateName")
+    shared = dra.claim(job.name, claims.spec_of(mib, nic=nic))
+    shared["metadata"]["namespace"] = job.pods[0]["metadata"]["namespace"]
+    return job._replace(claim=shared if is_shared else None)
 
 
 def _foreign(name, node, dice):

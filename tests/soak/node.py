@@ -116,9 +116,12 @@ class Node:
                 await self._running
 
     def _record(self, admitted):
-        environments = {name: dict(each.envs) for name, each in admitted.responses.items()}
-        beside = tuple(uid for uid, each in self.kubelet.devices.pods.items() if each.slots)
-        if admitted.slots:
+        beside = tuple(uid for uid, each in self.kubelet.devices.pods.items() if _slices_of(each))
+        if environments := _slices_of(admitted):
             self._on_admission(
                 Admission(self.name, admitted.pod.metadata.uid, environments, beside)
             )
+
+
+def _slices_of(admitted):
+    return {name: env for name, env in admitted.environments.items() if env}

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 CPUS = 64  # Of each node.
+NICS = 2  # Of each node.
+CLAIM = "soak.test/claim"  # The annotation that tells the auditor what a pod's claim is for.
 POOL = "big"  # Both the pool, and the label of its nodes.
 MIN_RUNTIME_S = {"default": 3}
 AGENTS = "vgpu-system"  # The namespace of their pods.
@@ -86,6 +88,14 @@ class Ask(NamedTuple):
         if gpu.profile:
             return Slice(uuid, gpu.mib, 100)
         return Slice(uuid, self.mib or gpu.mib * self.percent // 100, self.cores)
+
+
+class Claim(NamedTuple):
+    """What a pod's claim asks for: a slice for its container `main`, a network card, or both."""
+
+    mib: int
+    nic: bool
+    shared: str = ""  # Its name, where it is not the pod's alone.
 
 
 class Slice(NamedTuple):
@@ -168,6 +178,9 @@ class Pod:
         self.evicted = any(c["type"] == "DisruptionTarget" for c in status.get("conditions", ()))
         early = spec.get("initContainers", [])
         asks = {c["name"]: ask for c in early + spec["containers"] if (ask := _ask_of(c))}
+        self.claim = Claim(**json.loads(annotations[CLAIM])) if CLAIM in annotations else None
+        if self.claim and self.claim.mib:
+            asks["main"] = Ask(1, self.claim.mib, 0, 0)
         mig = annotations.get("vgpu.io/mig", "")
         self.asks = {name: ask._replace(mig=mig) for name, ask in asks.items()}
         self._phases = _phases_of(early, spec["containers"])
@@ -178,6 +191,16 @@ class Pod:
         """The names of its rules about other pods."""
         kinds = {"affinity": self.affinity, "anti-affinity": self.anti_affinity}
         return [name for name, terms in (kinds | {"spread": self.spreads}).items() if terms]
+
+    @property
+    def booking(self):
+        """What it has in common with the pods that share its slices, and with no other."""
+        shared = self.claim and self.claim.shared
+        return (shared, *self.slices.get("main", ())) if shared else self.uid
+
+    @property
+    def has_nic(self):
+        return bool(self.claim and self.claim.nic)
 
     @property
     def holds(self):

@@ -6,12 +6,13 @@ import json
 import signal
 import sys
 
-from tests.soak import workload
+from tests.soak import claims, workload
 from tests.soak.auditor import Auditor
 from tests.soak.kubelet import agent_pod
 from tests.soak.link import Link
 from tests.soak.node import Node
 from tests.soak.records import AGENTS, WITH_MIG, Gpu
+from tests.support import builders, dra
 from tests.support.chart import REPO
 from tests.support.cluster import Program, eventually
 from vgpu_api.client import paths
@@ -55,7 +56,8 @@ class Rig:
             stack.callback(self.processes.kill_all)
             await workload.prepare(self.kube, self.queues)
             await self._start_nodes(stack)
-            await self._start_operators()
+            async with self._with_claims() if dra.IS_SERVED else contextlib.nullcontext():
+                await self._start_operators()
             yield self
 
     @property
@@ -113,6 +115,7 @@ class Rig:
             self._follow(paths.PODS, see_pod),
             self._follow(paths.NODES, auditor.see_node),
             self._follow(paths.VGPUNODES, auditor.see_vgpunode),
+            *([self._follow(paths.RESOURCE_CLAIMS, auditor.claims.see)] if dra.IS_SERVED else []),
             self._follow(paths.VGPURESERVATIONS, auditor.reservations.see),
             self._follow("/api/v1/events", auditor.see_event, fieldSelector="reason=Preempted"),
         )
@@ -157,6 +160,18 @@ class Rig:
                 self.auditor.rules.gpus[gpu["uuid"]] = Gpu(
                     node.name, gpu["memoryMiB"], gpu["slots"], node.pool, profile
                 )
+
+    @contextlib.asynccontextmanager
+    async def _with_claims(self):
+        """The first pod with a claim starts more watches, which must not look like a leak."""
+        rules, name = self.auditor.rules, "kube-controller-manager"
+        await claims.prepare(self.kube, ["default", *rules.quotas_mib], rules.zones)
+        flags = "--controllers=resourceclaim-controller", "--kube-api-qps=200"
+        self.plane.processes.start(name, self.plane.command(name, *flags))
+        first = builders.pod("first", spec={"schedulingGates": [{"name": "soak.test/never"}]})
+        await self.kube.post(paths.pods("default"), dra.naming(first, "none"))
+        yield
+        await self.kube.request("DELETE", paths.pod("default", "first"))
 
     async def _start_operators(self):
         self.operators = [

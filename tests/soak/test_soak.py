@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.soak.run import Soak
+from tests.support import dra
 
 LAG_S = 10  # So long that a loaded machine cannot make an operator look slow.
 
@@ -22,4 +23,5 @@ async def test_a_short_soak_with_every_kind_of_fault_finds_no_violation():
     for feature in "fences", "gates lifted", "holds", "reservations that became Ended":
         assert soak.rig.auditor.features[feature] > 0, feature
     assert soak.rig.auditor.features["binds to a MIG instance"] > 0
+    assert soak.rig.auditor.features["binds with a claim"] > 0 or not dra.IS_SERVED
     shutil.rmtree(folder)

@@ -157,6 +157,8 @@ class Workload:
 
     async def _submit(self, job):
         uids = []
+        if job.claim:
+            await self._kube.post(_path_of(job.claim).rpartition("/")[0], job.claim)
         for body in job.pods:
             created = await self._kube.post(paths.pods(body["metadata"]["namespace"]), body)
             uids.append(json.loads(created)["metadata"]["uid"])
@@ -191,7 +193,7 @@ class Workload:
             if job.replacement and pods() and not is_partial():
                 await self._delete(pods()[0], "delete")
                 await asyncio.sleep(job.runs_s)
-                uids += await self._submit(job._replace(pods=[job.replacement]))
+                uids += await self._submit(job._replace(pods=[job.replacement], claim=None))
                 await self._until(job, is_replaced, job.patience_s)
         await self._until(job, lambda: not is_partial(), job.patience_s)
         self._alive -= len(job.pods)
@@ -200,6 +202,8 @@ class Workload:
             await self._end([each for each in pods() if each.waits], "force")
             await self._until(job, lambda: not is_partial(), math.inf)
         await self._end(pods(), job.ending)
+        if job.claim:
+            await self._kube.request("DELETE", _path_of(job.claim))
         del self._news[job.name]
 
     async def _until(self, job, test, at_most_s):
@@ -230,6 +234,10 @@ class Workload:
         options = {"gracePeriodSeconds": 0} if ending == "force" else {}
         with unless_gone():
             await self._kube.request("DELETE", paths.pod(pod.namespace, pod.name), options)
+
+
+def _path_of(claim):
+    return paths.resource_claim(claim["metadata"]["namespace"], claim["metadata"]["name"])
 
 
 @contextlib.contextmanager
