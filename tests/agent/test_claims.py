@@ -9,7 +9,7 @@ import pytest
 
 from tests.agent.test_handover import deliver
 from tests.agent.test_usage import metric, running
-from tests.support import gpu_claims
+from tests.support import dra, gpu_claims
 from tests.support.builders import MIB, container, pod
 from tests.support.cluster import eventually
 from tests.support.gpu_claims import using
@@ -25,6 +25,8 @@ from vgpu_cli.doctor import claims as doctor
 from vgpu_cli.doctor import nodes
 from vgpu_cli.local import kubelet
 from vgpu_cli.top import reading, report
+
+pytestmark = dra.needs_dra
 
 T4_MIB = 14_912
 
@@ -71,12 +73,9 @@ class ClaimingNode(GpuNode):
 
 @pytest.fixture
 async def node(cluster):
-    if not await cluster.get(paths.DRA):
-        pytest.skip("this Kubernetes has DRA off")
     node = ClaimingNode(cluster, claims=True)
     yield node
     await node.stop()
-    await cluster.delete(gpu_claims.PATH)
 
 
 def mounts_of(admitted, name="main"):

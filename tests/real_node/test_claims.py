@@ -3,12 +3,16 @@
 import pytest
 
 from tests.gpu.machine import LIBVGPU
-from tests.real_node import driver
+from tests.real_node import driver, network_driver, workloads
 from tests.real_node.kubernetes import NODE, has_cdi
 from tests.real_node.tenants import CONTEXT_MIB
 from tests.real_node.workloads import container_id, cuda_pod, received
-from tests.support import gpu_claims
-from tests.support.gpu_claims import using
+from tests.support import dra
+from tests.support.chart import NAMESPACE
+from tests.support.dra import devices, gpus, naming, nics
+from tests.support.gpu_claims import PATH as CLAIMS
+from vgpu_api import names
+from vgpu_api.client import paths
 
 pytestmark = [
     pytest.mark.root,
@@ -16,88 +20,121 @@ pytestmark = [
     pytest.mark.skipif(not has_cdi(), reason="put containerd 1.7 or later first on the PATH"),
 ]
 
+TEMPLATES = f"{paths.DRA}/namespaces/default/resourceclaimtemplates"
+CLEARED = "env", "-i", f"LD_LIBRARY_PATH={driver.LIBRARY_PATH}"
+
 
 @pytest.fixture
 async def rig(rig, stub_gpu):
-    """Once the pods have gone, no claim is prepared."""
+    """Once the pods have gone, no claim stays allocated or prepared."""
+
+    async def all_freed():
+        return not any(each["status"] for each in await rig.kube.list(CLAIMS, dict))
+
     yield rig
     await rig.clear()
+    await rig.until(all_freed, "the claims to be freed")
     assert not list(rig.sandbox.path("/run/cdi").glob("gpu.vgpu.io*"))
-    await rig.delete(gpu_claims.PATH)
+    for path in CLAIMS, TEMPLATES:
+        await rig.delete(path)
 
 
-async def claim(rig, name, mib, cores=0):
-    await gpu_claims.allocate(rig, name, NODE, gpu=[((await rig.gpus())[0], mib, cores)])
-
-
-async def run(rig, *pods):
-    for body in pods:
-        if "resourceClaims" in body["spec"]:
-            body["spec"]["schedulerName"] = "nobody"
-            (made,) = await rig.submit(body)
-            for each in body["spec"]["resourceClaims"]:
-                await gpu_claims.reserve(rig, each["name"], made)
-        else:
-            await rig.submit(body)
-    for body in pods:
-        if "resourceClaims" in body["spec"]:
-            await rig.bind(body["metadata"]["name"], NODE, {})
-    return [await rig.running(body["metadata"]["name"]) for body in pods]
+async def claim(rig, **amounts):
+    """Makes the claim `c`, and returns a function that makes its pods."""
+    await rig.create(CLAIMS, dra.claim("c", devices(gpus(), **amounts)))
+    return lambda name: naming(cuda_pod(name), "c")
 
 
 async def test_a_claim_and_a_limit_share_one_gpu(rig, tenants, stub_gpu):
-    await claim(rig, "c", 4096, 30)
-    pods = await run(rig, using(cuda_pod("claiming"), "c"), cuda_pod("limited", memory=8192))
+    claiming = await claim(rig, memory="4Gi", cores=30)
+    pods = await rig.run(claiming("claiming"), cuda_pod("limited", memory=60 * 1024))
 
-    environments = [await rig.environment(pod) for pod in pods]
-    assert list(map(received, environments)) == [[(stub_gpu, 4096, 30)], [(stub_gpu, 8192, 0)]]
+    given = [received(await rig.environment(pod)) for pod in pods]
+    assert given == [[(stub_gpu, 4096, 30)], [(stub_gpu, 60 * 1024, 0)]]
+    await rig.submit(workloads.pod("too-large", memory=17 * 1024))
+    await rig.waiting("too-large", "GPU room")
     assert tenants.has_library("claiming")
-    assert rig.plane.kubectl("exec", "claiming", "--", "cat", "/run/vgpu/memory_mib") == "4096\n"
     process = await tenants.spawn("claiming")
     assert await process.allocate(3000)
     await tenants.measured({"claiming": CONTEXT_MIB + 3000, "limited": 0})
     if LIBVGPU:
         assert not await process.allocate(1100)
-        cleared = await tenants.spawn(
-            "claiming", "env", "-i", f"LD_LIBRARY_PATH={driver.LIBRARY_PATH}"
-        )
-        assert not await cleared.allocate(4100)
+        assert not await (await tenants.spawn("claiming", *CLEARED)).allocate(4100)
 
 
-async def test_pods_share_a_claim_and_each_start_has_a_fresh_count(rig, tenants, stub_gpu):
-    await claim(rig, "c", 4096)
-    await run(rig, using(cuda_pod("first"), "c"), using(cuda_pod("second"), "c"))
-    assert await (await tenants.spawn("second")).allocate(3000)
-    process = await tenants.spawn("first")
+async def test_a_claim_grows_and_shrinks_under_a_running_process(rig, tenants):
+    await rig.run((await claim(rig, memory="4Gi"))("p"))
+    process = await tenants.spawn("p")
+    await rig.resize("p", "main=16Gi")
+    await rig.resize_answer("p", "Resized")
+    assert rig.plane.kubectl("exec", "p", "--", "cat", "/run/vgpu/memory_mib") == "16384\n"
+    assert await process.allocate(12 * 1024)
+
+    await rig.resize("p", "main=2Gi")
+    await rig.resize_answer("p", "Blocked", "container main uses 12")
+    await process.release()
+    await rig.resize_answer("p", "Resized")
     if LIBVGPU:
-        assert (await process.memory())[1] == 4096
-    await process.end()
-    await rig.delete_pod("first")
+        assert not await process.allocate(2048)
+        await tenants.restart("p")
+        assert (await (await tenants.spawn("p")).memory())[1] == 2048
 
-    second = await tenants.restart("second")
 
-    assert received(await rig.environment(second)) == [(stub_gpu, 4096, 0)]
+async def test_a_pod_has_a_slice_and_another_drivers_device(rig, stub_gpu):
+    async with network_driver.running(rig, "eth1", "eth2"):
+        await rig.create(CLAIMS, dra.claim("nic", devices(nics())))
+        await rig.create(TEMPLATES, dra.template("both", devices(gpus(), nics(), memory="2Gi")))
+        pods = await rig.run(
+            naming(workloads.pod("limited", memory=1024), "nic"),
+            naming(workloads.pod("claiming"), "both", source="resourceClaimTemplateName"),
+        )
+
+        environments = [await rig.environment(pod) for pod in pods]
+        assert list(map(received, environments)) == [[(stub_gpu, 1024, 0)], [(stub_gpu, 2048, 0)]]
+        assert {each["NIC"] for each in environments} == {"eth1", "eth2"}
+
+
+async def test_a_shared_claim_outlives_its_first_pod_and_counts_no_dead_process(rig, tenants):
+    claiming = await claim(rig, memory="60Gi")
+    await rig.run(claiming("first"))
+    await rig.run(claiming("second"))
+    assert await (await tenants.spawn("second")).allocate(50 * 1024)
+    await rig.kube.request("DELETE", paths.pod("default", "first"))
+
+    await tenants.restart("second")
+
     # Sleepers take the dead process's ID, so that the library would think it alive.
     sleepers = "for n in $(seq 100); do sleep inf >/dev/null 2>&1 & done"
     rig.plane.kubectl("exec", "second", "--", "sh", "-c", sleepers)
-    assert await (await tenants.spawn("second")).allocate(3000)
+    assert await (await tenants.spawn("second")).allocate(50 * 1024)
+    await tenants.measured({"second": CONTEXT_MIB + 50 * 1024})
 
 
-async def test_a_pod_with_a_claim_survives_a_crash_of_the_agent(rig, tenants, stub_gpu):
-    await claim(rig, "c", 4096)
-    await run(rig, using(cuda_pod("p"), "c"))
+async def test_a_container_with_a_claim_starts_again_while_the_agent_is_down(rig, tenants):
+    async def agent_is_gone():
+        return "vgpu-agent" not in rig.plane.kubectl("get", "pods", "-n", NAMESPACE, "-o", "name")
+
+    await rig.run((await claim(rig, memory="4Gi"))("p"))
     (agent,) = await rig.ready("agent")
     rig.kubernetes.kill_container(container_id(agent))
-    await tenants.restart("p")
-    assert await (await tenants.spawn("p")).allocate(3000)
-    await rig.ready("agent")
+    rig.plane.kubectl("label", "node", NODE, f"{names.ENABLED}-")  # So that it stays down.
+    try:
+        await rig.until(agent_is_gone, "the agent to go")
+        await tenants.restart("p")
+        process = await tenants.spawn("p")
+        assert await process.allocate(3000)
+        assert await process.allocate(1100) == (not LIBVGPU)
+    finally:
+        rig.plane.kubectl("label", "node", NODE, f"{names.ENABLED}=true")
+        await rig.ready("agent")
+        await rig.vgpunode_when(NODE, lambda status: status["claims"])
 
 
 async def test_a_pod_with_a_claim_survives_a_reboot_that_fails_one_with_a_limit(
     rig, tenants, stub_gpu
 ):
-    await claim(rig, "c", 4096)
-    before, _ = await run(rig, using(cuda_pod("claiming"), "c"), cuda_pod("limited", memory=4096))
+    claiming = await claim(rig, memory="4Gi")
+    before, _ = await rig.run(claiming("claiming"), cuda_pod("limited", memory=4096))
 
     await rig.reboot()
 

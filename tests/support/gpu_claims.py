@@ -1,24 +1,13 @@
-"""Claims for our GPUs and their pods, and allocations as the operator would make them."""
+"""Allocates claims for our GPUs as the operator would, for tests that run without it."""
 
 import msgspec
 
+from tests.support import dra
 from vgpu_api import claims
 from vgpu_api.client import paths
 from vgpu_api.slices import Slice
 
 PATH = f"{paths.DRA}/namespaces/default/resourceclaims"
-
-
-def spec(*requests, count=1, **amounts):
-    """Its requests are all alike. Without any names, it has one, `gpu`."""
-    exactly = {"deviceClassName": claims.DEVICE_CLASS, "count": count}
-    opaque = {"driver": claims.DRIVER, "parameters": claims.parameters_for(amounts)}
-    named = [{"name": name, "exactly": exactly} for name in requests or ["gpu"]]
-    return {"devices": {"requests": named, "config": [{"opaque": opaque}] if amounts else []}}
-
-
-def claim(name, *requests, **amounts):
-    return {"metadata": {"name": name}, "spec": spec(*requests, **amounts)}
 
 
 def using(pod, name, **requests):
@@ -36,7 +25,7 @@ async def allocate(cluster, name, node, *, source="FromClass", **requests):
         freed = {"status": {"allocation": None, "reservedFor": None}}
         await cluster.kube.patch(f"{PATH}/{name}/status", freed)
     else:
-        made = await cluster.create(PATH, claim(name, *requests))
+        made = await cluster.create(PATH, dra.claim(name, dra.devices(*map(dra.gpus, requests))))
     held = {request: tuple(Slice(*each) for each in own) for request, own in requests.items()}
     whole = frozenset(request for request, own in held.items() if own[0].cores == 100)
     record = claims.Assignment(uid=made["metadata"]["uid"], requests=held, whole=whole, queue="q")
