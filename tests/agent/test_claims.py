@@ -161,6 +161,7 @@ async def test_a_claims_spec_is_there_only_while_its_allocation_holds(node, monk
     await node.run(using(pod("p"), "c"), main=[(0, 1000)])
     (spec,) = node.specs
     content = spec.read_text()
+    claim_uid = (await node.cluster.get(f"{gpu_claims.PATH}/c"))["metadata"]["uid"]
 
     shutil.rmtree(node.host.path("/run"))
     await node.start_as_if_real("T4", "T4")
@@ -178,7 +179,10 @@ async def test_a_claims_spec_is_there_only_while_its_allocation_holds(node, monk
             await eventually(lambda: node.specs)
     assert "recreate this pod" in await node.cluster.event("elsewhere", "StaleClaim")
     assert not node.specs
+    assert not node.inside.checkpoint.by_claim
 
+    await node.inside._claims.prepare("default", "c", claim_uid)
+    assert node.specs
     monkeypatch.setattr(prepared, "_ABANDONED_AFTER_S", 0)
     await node.cluster.delete_pod("elsewhere")
     await eventually(lambda: not node.specs and not node.inside.checkpoint.by_claim)

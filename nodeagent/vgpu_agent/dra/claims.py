@@ -135,6 +135,7 @@ class Claims:
             )
             for pod in self._pods_of(key):
                 self._events.record_rarely(Event(Subject.of("Pod", pod), "StaleClaim", message))
+            self.unprepare(uid)  # The operator may give its earlier slices to others.
 
     def _pods_of(self, key: str) -> list[Pod]:
         return [pod for pod in self._node.live_pods if key in claim_keys(pod).values()]
