@@ -80,25 +80,19 @@ spec:
                   additionalProperties:
                     type: object
                     description: The queue's share of one pool.
-                    x-kubernetes-validations:
-                      - rule: >-
-                          !has(self.guaranteed) || !has(self.limit) ||
-                          !quantity(string(self.guaranteed)).isGreaterThan(quantity(string(self.limit)))
-                        message: guaranteed is above limit; lower one or raise the other
+                    # Before Kubernetes 1.34, a rule about these amounts is thought to cost too much.
                     properties:
                       guaranteed:
                         x-kubernetes-int-or-string: true
                         description: The GPUs of the pool that it can take back from borrowers. Default 0.
                         maxLength: 20
-                        x-kubernetes-validations:
-                          - {rule: "type(self) == string || self >= 0", message: must not be negative}
+                        minimum: 0
                         pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
                       limit:
                         x-kubernetes-int-or-string: true
                         description: The most GPUs of the pool that it can use. Default none.
                         maxLength: 20
-                        x-kubernetes-validations:
-                          - {rule: "type(self) == string || self >= 0", message: must not be negative}
+                        minimum: 0
                         pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)[mk]?$
                 weight:
                   type: number
