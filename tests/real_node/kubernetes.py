@@ -59,6 +59,7 @@ findmnt --raw --noheadings --output TARGET |
     grep -E '^(/var/lib/kubelet|/run/containerd|/run/netns)/' |
     sort --reverse | xargs --no-run-if-empty umount --lazy
 rm -rf /run/cdi /run/containerd /run/netns/*
+find /sys/fs/cgroup -depth -type d -path '*/k8s.io/*' -delete
 id=$(mktemp -p /run)
 cat /proc/sys/kernel/random/uuid >"$id"
 chmod 444 "$id"
