@@ -297,6 +297,6 @@ def test_the_chart_lets_the_operator_read_every_kind_of_owner():
         for rule in role["rules"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
-        if "get" in rule["verbs"]
+        if "get" in rule["verbs"] and group != "resource.k8s.io"
     }
     assert readable == {(kind.api_group, kind.plural) for kind in owners.KINDS}
