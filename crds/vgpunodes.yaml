@@ -20,15 +20,16 @@ spec:
       additionalPrinterColumns:
         - {name: Ready, type: string, jsonPath: .status.usage.ready, description: Whether slices can be placed here.}
         - {name: Model, type: string, jsonPath: .status.usage.model}
-        - {name: Pool, type: string, jsonPath: .status.pool}
         - {name: GPUs, type: string, jsonPath: .status.usage.gpus, description: Healthy GPUs out of all.}
         - {name: Memory, type: string, jsonPath: .status.usage.memory, description: GPU memory booked out of the total.}
         - {name: Cores, type: string, jsonPath: .status.usage.cores, description: "Compute booked out of the total, at 100 a GPU."}
         - {name: Largest, type: string, jsonPath: .status.usage.largest, description: The largest slice that still fits.}
         - {name: Pods, type: integer, jsonPath: .status.usage.pods}
         - {name: Enforcement, type: string, jsonPath: .status.enforcement}
-        - {name: Cordoned, type: string, jsonPath: .status.usage.cordoned, description: The indexes of cordoned GPUs.}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        # These are often empty, so they come last and shift no column for a script.
+        - {name: Pool, type: string, jsonPath: .status.pool}
+        - {name: Cordoned, type: string, jsonPath: .status.usage.cordoned, description: The indexes of cordoned GPUs.}
         - {name: Reason, type: string, priority: 1, jsonPath: .status.usage.reason}
       schema:
         openAPIV3Schema:

@@ -38,8 +38,7 @@ async def test_a_pod_that_names_only_its_size_runs_with_its_slice(rig):
     booked = f"30/{100 * GPUS}"
     await rig.vgpunode_when(NODE, lambda status: status.get("usage", {}).get("cores") == booked)
     header, row = rig.plane.kubectl("get", "vgpunodes").splitlines()
-    columns = re.finditer(r"(\S+) *", header)  # A cell can be empty, or have spaces.
-    shown = {each[1]: row[each.start() : each.end()].strip() for each in columns}
+    shown = dict(zip(header.split(), re.split(r" {3,}", row), strict=False))  # The last are empty.
     assert (shown["NAME"], shown["GPUS"], shown["PODS"]) == (NODE, f"{GPUS}/{GPUS}", "1")
     assert shown["CORES"] == booked
     assert shown["MEMORY"].startswith("8Gi/")
