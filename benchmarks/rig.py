@@ -7,6 +7,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
+from benchmarks import replicas
 from tests.support import builders
 from tests.support.chart import REPO
 from tests.support.cluster import Cluster, in_parallel
@@ -49,7 +50,10 @@ def mixed_pod(rng, name, scheduler="vgpu", *, timed=True):
     )[0]
     host = {"cpu": rng.choice([1, 2, 4]), "ram": f"{rng.choice([2, 8, 16])}Gi"}
     labels = {"timed": "yes"} if timed else {}
-    return builders.pod(name, labels=labels, spec={"schedulerName": scheduler}, **host, **limits)
+    manifest = builders.pod(
+        name, labels=labels, spec={"schedulerName": scheduler}, **host, **limits
+    )
+    return replicas.dress(manifest, rng)
 
 
 def queues(nodes):
