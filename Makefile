@@ -53,7 +53,8 @@ benchmark: $(READY)
 	$(BIN)/python -m benchmarks.awkward
 	$(BIN)/python -m benchmarks.scrape
 	$(BIN)/python -m benchmarks.agent
-	$(BIN)/python -m benchmarks.top
+	$(BIN)/python -m benchmarks.commands
+	$(BIN)/python -m benchmarks.commands --nodes 5000
 
 manifests: $(READY)
 	$(BIN)/python -m tests.support.chart > manifests/vgpu.yaml

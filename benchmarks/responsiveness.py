@@ -1,4 +1,4 @@
-"""Times what people wait for: a bind behind a flood, failover, the webhook and the commands."""
+"""Times what people wait for: a bind behind a flood, a scrape, failover and the webhook."""
 
 import argparse
 import asyncio
@@ -6,7 +6,6 @@ import random
 import time
 
 import uvloop
-import yaml
 
 from benchmarks import rig
 from tests.support import chart
@@ -46,19 +45,6 @@ async def flood(cluster, pods):
     await cluster.kube.request(
         "DELETE", paths.pods("default"), {"gracePeriodSeconds": 0}, timeout_s=120
     )
-
-
-async def commands(cluster, operator):
-    await cluster.submit(pod("waiter", gpu=9))
-    print(f"/metrics: {rig.in_ms([await timed(operator.probe('metrics')) for _ in range(5)])}")
-    for command in ["--help"], ["status"], ["explain", "waiter"], ["doctor"]:
-        times = [await timed(cluster.vgpu(*command)) for _ in range(3)]
-        print(f"vgpu {command[0]}: {rig.in_ms(times)}")
-    rng = random.Random(1)
-    for count in 1, 5000:
-        text = yaml.dump_all(rig.mixed_pod(rng, f"pod-{n}") for n in range(count)).encode()
-        times = [await timed(cluster.vgpu("check", stdin=text)) for _ in range(3)]
-        print(f"vgpu check, {count} pods: {rig.in_ms(times)}")
 
 
 async def failover(cluster, leader, *, kill):
@@ -101,7 +87,8 @@ async def main(options):
         operator = await cluster.start_operator()
         await operator.logs(f"bound default/pod-{options.pods - 1} ")
         await asyncio.sleep(options.pods / 300)  # Its reports follow.
-        await commands(cluster, operator)
+        scrapes = [await timed(operator.probe("metrics")) for _ in range(5)]
+        print(f"/metrics: {rig.in_ms(scrapes)}")
         await failover(cluster, await failover(cluster, operator, kill=False), kill=True)
         await webhook(cluster)
 
