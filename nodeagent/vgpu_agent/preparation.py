@@ -19,6 +19,7 @@ from vgpu_api import names, slices
 from vgpu_api.claims import Assignment
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
+from vgpu_api.vgpunodes import RUNTIME_NOT_READY
 
 
 class Preparer:
@@ -108,11 +109,26 @@ class Preparer:
         It raises InvalidError where the container must wait. The kubelet then tries again.
         """
         if grants:
-            self.check_gpus(grants[-1])
+            self._check_gpus(grants[-1])
         self._size_files.write(*grants)
         self._enforcer.before_start(grants)
 
-    def check_gpus(self, grant: Grant) -> None:
+    def check_handover(self, grant: Grant) -> None:
+        """Raises InvalidError while `edits_for` would leave out a GPU, as early after a reboot.
+
+        The kubelet keeps its first answer for a claim, but tries again after a refusal.
+        """
+        self._check_gpus(grant)
+        survey, outage = self._reconciler.monitor.survey, self._reconciler.monitor.outage
+        gpus = {held.gpu for held in grant.slices}
+        if unlisted := gpus - survey.readings.keys():
+            raise InvalidError(outage.message if outage else f"GPU {min(unlisted)} does not answer")
+        cdi_names = self._injector.cdi_names(survey.cards, self._node.runtime)
+        obstacle = self._injector.obstacle([c for c in survey.cards if c.uuid in gpus], cdi_names)
+        if obstacle and obstacle.type == RUNTIME_NOT_READY:
+            raise InvalidError(obstacle.message)
+
+    def _check_gpus(self, grant: Grant) -> None:
         if obstacle := self._obstacle_to(grant):
             raise InvalidError(f"{obstacle}; the container starts once it is back")
 

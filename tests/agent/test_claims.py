@@ -21,6 +21,7 @@ from vgpu_agent.host import Host
 from vgpu_agent.slices.injection import CdiUse, why_no_cdi
 from vgpu_api import names, resizes
 from vgpu_api.client import paths
+from vgpu_api.errors import InvalidError
 from vgpu_cli.doctor import claims as doctor
 from vgpu_cli.doctor import nodes
 from vgpu_cli.local import kubelet
@@ -186,6 +187,53 @@ async def test_a_claims_spec_is_there_only_while_its_allocation_holds(node, monk
     monkeypatch.setattr(prepared, "_ABANDONED_AFTER_S", 0)
     await node.cluster.delete_pod("elsewhere")
     await eventually(lambda: not node.specs and not node.inside.checkpoint.by_claim)
+
+
+async def test_after_a_reboot_a_claim_waits_until_its_gpu_can_be_handed_over(node):
+    node.write_on_host("/dev/nvidia0")
+    await node.start_as_if_real("T4")
+    await node.allocate("c", gpu=[(0, 1000)])
+    await node.run(using(pod("p"), "c"), main=[(0, 1000)])
+    content = node.specs[0].read_text()
+    claim_uid = (await node.cluster.get(f"{gpu_claims.PATH}/c"))["metadata"]["uid"]
+
+    async def waits_for(condition, words):
+        await node.problem(condition)
+        with pytest.raises(InvalidError, match=words):
+            await node.inside._claims.prepare("default", "c", claim_uid)
+        assert not node.specs
+
+    await node._cancel("agent")
+    shutil.rmtree(node.host.path("/run"))
+    node.host.path("/run/nvidia/validations").mkdir(parents=True)
+    node.simulate("T4", init="DRIVER_NOT_LOADED")
+    node.launch_as_if_real()
+    await waits_for("NVMLUnavailable", "Load the NVIDIA kernel module")
+    node.simulate("T4")
+    await waits_for("RuntimeNotReady", "has not passed the toolkit")
+    node.write_on_host("/run/nvidia/validations/toolkit-ready")
+    assert (await eventually(lambda: node.specs))[0].read_text() == content
+
+
+@pytest.mark.parametrize("change", ["made anew", "shrunk"])
+async def test_a_force_deleted_pods_grant_is_not_left_to_the_next_pod(cluster, node, change):
+    await node.start_as_if_real("T4")
+    await node.allocate("c", gpu=[(0, 4000)])
+    node.add_process(7, await node.run(using(pod("p"), "c"), main=[(0, 4000)]))
+    if change == "shrunk":
+        node.simulate(running((7, 3000), model="T4"))
+        await eventually(lambda: node.inside.enforcer.measured.uses)
+        await node.resize("p", 1, 4000, main=2000)
+        await node.resize_report(1, "uses 3000 MiB")
+    await node._cancel("kubelet")
+    await cluster.delete_pod("p")
+    await eventually(lambda: not node.specs)
+    if change == "made anew":
+        await cluster.delete(f"{gpu_claims.PATH}/c")
+    await node.allocate("c", gpu=[(0, 4000)])
+    await node.place(using(pod("next"), "c"))
+    await eventually(lambda: not node.inside.checkpoint.by_claim)
+    assert not node.specs
 
 
 async def test_a_container_gets_its_request_or_all_of_a_claim_of_whole_gpus(node):

@@ -1,5 +1,6 @@
 """Which pods are reported as having lost their GPU, and what becomes of them."""
 
+import msgspec
 import pytest
 
 from tests.support.builders import pod
@@ -15,8 +16,9 @@ LOST, UNKNOWN = "NVML_ERROR_GPU_IS_LOST", "NVML_ERROR_UNKNOWN"
 MISSING = Survey()
 
 
-def listed(trouble=""):
-    return Survey(cards=(CARD,), readings={CARD.uuid: Reading(trouble=trouble)})
+def listed(trouble="", *, mig=False):
+    card = msgspec.structs.replace(CARD, mig=mig)
+    return Survey(cards=(card,), readings={CARD.uuid: Reading(trouble=trouble)})
 
 
 def owned(name, **limits):
@@ -45,6 +47,7 @@ def first_report_s(surveys, *, fault="", body=None):
     ("survey", "fault", "after_s"),
     [
         pytest.param(MISSING, "", 30, id="missing from the inventory"),
+        pytest.param(listed(mig=True), "", 30, id="switched to MIG mode"),
         pytest.param(Survey(unreadable={0: LOST}), "", 300, id="lost"),
         pytest.param(listed(f"it answers {LOST}"), "any", 300, id="listed, but lost"),
         pytest.param(

@@ -131,6 +131,7 @@ async def test_the_agent_lets_go_for_the_mig_manager_and_follows_the_new_layout(
 
     await node.start_as_if_real(a100("3g.40gb 1g.10gb"), a100())
     await node.run(pod("p", memory=1000), main=[SMALL])
+    await node.run(pod("ordinary", memory=1000), main=[(2, 1000)])
     await set_state("pending")
     assert "MIG layout is being changed" in await node.problem("NVMLUnavailable")
     assert not node.nvml.is_open
@@ -139,6 +140,7 @@ async def test_the_agent_lets_go_for_the_mig_manager_and_follows_the_new_layout(
     status = await node.status_when(lambda status: layout_of(status) == ["", "2g.20gb"])
     assert all(gpu["healthy"] for gpu in status["gpus"])
     assert "no longer on this node" in await cluster.event("p", "GPUGone")
+    assert "is now in MIG mode" in await cluster.event("ordinary", "GPUGone")
     assert await cluster.events("p", "GPUUnhealthy") == []
 
 

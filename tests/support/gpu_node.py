@@ -72,10 +72,15 @@ class GpuNode:
         return await self._published() if ready else None
 
     async def start_as_if_real(self, *gpus, **machine):
-        """Runs the agent in this process, which takes the simulated NVML for the real one."""
         self.simulate(*gpus, **machine)
         await self.start_kubelet()
         await self._cancel("agent")
+        self.launch_as_if_real()
+        await eventually(lambda: self._tasks["agent"].done() or not self.inside.unready())
+        return await self._published()
+
+    def launch_as_if_real(self):
+        """Runs the agent in this process, which takes the simulated NVML for the real one."""
         self.state_dir.mkdir(exist_ok=True)
         source, history = str(self.folder / "gpus.yaml"), self.folder / "machine.json"
         self.nvml = SimulatedNvml(Machine(source, node="n", state_file=history), self.host)
@@ -88,8 +93,6 @@ class GpuNode:
         )
         self.inside = Agent(self.cluster.kube, options, Sensor(lambda: self.nvml, self.host))
         self._tasks["agent"] = asyncio.create_task(self.inside.run())
-        await eventually(lambda: self._tasks["agent"].done() or not self.inside.unready())
-        return await self._published()
 
     async def restart_kubelet(self):
         await self.devices.stop()

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import logging
-import operator
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -27,6 +26,7 @@ from vgpu_api.client.kube import Kube
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.resource_claims import DeviceId, ResourceClaim
+from vgpu_api.slices import Slice
 
 log = logging.getLogger(__name__)
 
@@ -124,8 +124,12 @@ class Claims:
 
     async def _restore(self, key: str, uid: str) -> None:
         namespace, name = key.split("/")
-        async with asyncio.timeout(_PATIENCE_S):
-            assignment = await self._assignment_of(namespace, name, uid)
+        try:
+            async with asyncio.timeout(_PATIENCE_S):
+                assignment = await self._assignment_of(namespace, name, uid)
+        except InvalidError:  # The pods mean a new claim of this name, or it has been freed.
+            self.unprepare(uid)
+            return
         if grants := self._earlier(key, assignment):
             self._write(grants)
         elif key in self._checkpoint.by_claim:
@@ -169,9 +173,14 @@ class Claims:
         """What the claim has by now, as after a reboot, if that came from this allocation."""
         grants = self._checkpoint.by_claim.get(key, {})
         is_resized = any(resizes.record_of(pod).revision for pod in self._pods_of(key))
-        agrees = resizes.differ_only_in_memory if is_resized else operator.eq
+
+        def agrees(grant: Grant, allocated: Sequence[Slice]) -> bool:
+            if is_resized:
+                return resizes.differ_only_in_memory(grant.slices, allocated)
+            return grant.slices == allocated and not grant.revision  # An earlier pod's resize.
+
         is_same = grants.keys() == assignment.requests.keys() and all(
-            grant.uid == assignment.uid and agrees(grant.slices, assignment.requests[request])
+            grant.uid == assignment.uid and agrees(grant, assignment.requests[request])
             for request, grant in grants.items()
         )
         return list(grants.values()) if is_same else []
@@ -191,7 +200,7 @@ class Claims:
     def _write(self, grants: Sequence[Grant]) -> list[Device]:
         """Of two devices that set a variable, the later counts. So the whole claim's comes last."""
         for grant in grants:
-            self._preparer.check_gpus(grant)
+            self._preparer.check_handover(grant)
         if len(grants) > 1 and all(grant.whole for grant in grants):
             grants = [*grants, joined(grants)]
         edits = {grant.container: self._preparer.edits_for(grant) for grant in grants}

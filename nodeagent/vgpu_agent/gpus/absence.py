@@ -13,11 +13,14 @@ class Absence(enum.Enum):
     """How a GPU is gone, in the words of the pod's event."""
 
     MISSING = "is no longer on this node"
+    PARTITIONED = "is now in MIG mode"
     LOST = "is lost"
 
 
 def of(uuid: str, survey: Survey, fault: Fault | None) -> Absence | None:
     """`survey` must be from a poll that has just succeeded."""
+    if any(card.uuid == uuid and card.mig for card in survey.cards):
+        return Absence.PARTITIONED
     if reading := survey.readings.get(uuid):
         return Absence.LOST if _LOST in reading.trouble else None
     if not survey.unreadable:

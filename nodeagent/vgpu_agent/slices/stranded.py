@@ -12,7 +12,7 @@ from vgpu_api.k8s.pods import Pod
 from vgpu_api.vgpunodes import REPEAT_REPORT_S, StrandedPod
 
 # Every poll in this time must agree, so that one wrong poll evicts nobody.
-EVICT_AFTER_S = {Absence.MISSING: 30, Absence.LOST: 300}
+EVICT_AFTER_S = {Absence.MISSING: 30, Absence.PARTITIONED: 30, Absence.LOST: 300}
 
 
 @dataclasses.dataclass
