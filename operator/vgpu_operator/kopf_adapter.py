@@ -1,6 +1,7 @@
 """Watches pending pods and VGPUNodes with Kopf. No other module knows Kopf or its workarounds.
 
 Only `on.event` is used: Kopf's other handlers write annotations and finalizers on what they watch.
+We replace two of Kopf's private functions, so pyproject.toml pins its minor version.
 """
 
 import asyncio
@@ -13,14 +14,16 @@ from typing import Any, cast
 
 import kopf
 import msgspec
-from kopf._cogs.clients import watching
+from kopf._cogs.clients import fetching, watching
 
 from vgpu_api import names
+from vgpu_api.client.failures import retry_forever
 from vgpu_api.client.kube import TIMEOUT_S, Kube
 from vgpu_api.errors import SetupError
 from vgpu_api.k8s import pods
 from vgpu_api.process import tasks
 from vgpu_operator.watch.event_handlers import EventHandlers
+from vgpu_operator.watch.informers import Informers
 
 log = logging.getLogger(__name__)
 
@@ -36,18 +39,18 @@ _KOPFS_WATCH = watching.infinite_watch
 class KopfWatches:
     """Passes the events of Kopf's two watches to our handlers, and restarts Kopf when it fails."""
 
-    def __init__(self, kube: Kube, handlers: EventHandlers, pending_pods: str) -> None:
-        """`pending_pods` is a field selector."""
+    def __init__(self, kube: Kube, handlers: EventHandlers, informers: Informers) -> None:
         self.started = asyncio.Event()
         """Set once Kopf has started for the first time."""
         self._kube = kube
         self._handlers = handlers
-        self._pending_pods = pending_pods
+        self._informers = informers
 
     async def run(self, stop: asyncio.Event) -> None:
         """Runs until the process ends. `stop` is the event that SIGINT and SIGTERM must set."""
         for name, level in _LOG_LEVELS.items():
             logging.getLogger(name).setLevel(level)
+        fetching.fetch_objs = functools.partial(_our_listing, self._informers)
         watching.infinite_watch = functools.partial(_without_echoes, self._handlers)
         try:
             for pause_s in tasks.backoff(0.5):
@@ -66,7 +69,7 @@ class KopfWatches:
         # `kopf.operator` would cancel every task that was started after it, ours too.
         running = await kopf.spawn_tasks(
             registry=_registry(self._kube, self._handlers),
-            settings=_settings(self._pending_pods),
+            settings=_settings(self._informers.pending_pods),
             identity=cast(Any, names.SCHEDULER),  # Else Kopf needs a user name, which UIDs lack.
             standalone=True,
             clusterwide=True,
@@ -82,31 +85,31 @@ class KopfWatches:
                     task.cancel()
 
 
+async def _our_listing(informers: Informers, **arguments: Any) -> AsyncIterator[Any]:
+    """Lists in Kopf's place, and gives it only the version to watch from.
+
+    Kopf would not say when a listing is whole, nor what was deleted while its watch was broken.
+    """
+    listings = {"pods": informers.list_pending_pods, "vgpunodes": informers.list_vgpunodes}
+    plural = arguments["resource"].plural
+    yield (), await retry_forever(listings[plural], f"list {plural}")
+
+
 async def _without_echoes(handlers: EventHandlers, **arguments: Any) -> AsyncIterator[Any]:
-    """Keeps from Kopf the events that only repeat our own listing, or our own Binding.
+    """Keeps from Kopf the events that only repeat our own Binding.
 
     Kopf starts a task for each event before it applies any filter, which costs a tenth of the
-    bind rate. It has no setting for this, so pyproject.toml pins its minor version.
+    bind rate.
     """
     async with contextlib.aclosing(cast(Any, _KOPFS_WATCH(**arguments))) as events:
         async for event in events:
             match event:
-                case {"type": None, "object": {"metadata": listed}} if _is_known(handlers, listed):
-                    pass
                 case {"type": "DELETED", "object": {"metadata": {"uid": uid}}} if (
                     handlers.planner.view.is_placed(uid)
                 ):
                     handlers.pending_pod_gone(uid)
                 case _:
                     yield event
-
-
-def _is_known(handlers: EventHandlers, metadata: dict[str, Any]) -> bool:
-    uid, version = metadata["uid"], metadata["resourceVersion"]
-    if "namespace" in metadata:
-        return not handlers.is_news(uid, version)
-    vgpunode = handlers.vgpunodes.get(metadata["name"])
-    return vgpunode is not None and vgpunode.metadata.resource_version == version
 
 
 class _NoDiffBase(kopf.DiffBaseStorage):
@@ -125,7 +128,6 @@ class _NoDiffBase(kopf.DiffBaseStorage):
 def _settings(pending_pods: str) -> kopf.OperatorSettings:
     tuned = kopf.OperatorSettings()
     tuned.watching.field_selectors["v1", "pods"] = pending_pods
-    tuned.watching.chunk_size = 500
     tuned.persistence.diffbase_storage = _NoDiffBase()
     tuned.queueing.idle_timeout = 0.05
     tuned.queueing.exit_timeout = 0.1

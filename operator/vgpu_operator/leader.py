@@ -10,6 +10,7 @@ from vgpu_operator import metrics
 from vgpu_operator.actions.agent_reports import ReportEvictor
 from vgpu_operator.actions.barring import Barrier
 from vgpu_operator.actions.binding import Binder
+from vgpu_operator.actions.catching_up import catch_up
 from vgpu_operator.actions.claim_release import ClaimReleaser
 from vgpu_operator.actions.dispatcher import Dispatcher
 from vgpu_operator.actions.job_tracking import FinalizerRepair
@@ -106,11 +107,12 @@ class Leader:
         if self._election.loose_ends:
             fields = self._informers.pending_pods
             await takeover.void_bindings(writer, fields=fields, schedulers=handlers.schedulers)
-        # Our watch may lag behind the last leader's binds.
-        await self._informers.relist_placed()
+        await self._informers.synced()
+        await catch_up(writer, handlers, self._informers.bound_pods)
+        await self._informers.dra.claims.relist().wait()
         if self._election.loose_ends and (growing := handlers.resized.growing()):
             await takeover.void_writes(writer, growing)
-            await self._informers.bound_pods.relist().wait()
+            await catch_up(writer, handlers, self._informers.bound_pods)
         self._election.loose_ends = False
         await self._informers.synced()
         ready = sum(not node.unready for node in handlers.planner.view.nodes.values())

@@ -85,7 +85,7 @@ class Operator:
         )
         self._handlers = EventHandlers(planner, options.aliases, options.dialects)
         self._informers = Informers(kube, self._handlers)
-        self._kopf = KopfWatches(kube, self._handlers, self._informers.pending_pods)
+        self._kopf = KopfWatches(kube, self._handlers, self._informers)
         throttle = Throttle(options.qps, options.burst)
         self._election = Election(serving_loop, serving_kube, self._hang.problem)
         self._leader = Leader(kube, self._handlers, self._informers, throttle, self._election)
@@ -126,13 +126,4 @@ class Operator:
         await retry_forever(functools.partial(preflight.check, self._kube), "reach the API server")
         log.info("connected to %s", self._kube.server)
         webhook = [loops.run_on(self._serving_loop, self._webhook.run())] if self._webhook else []
-        await tasks.race(self._leader.run(), self._read_cluster(), self._run_kopf(stop), *webhook)
-
-    async def _read_cluster(self) -> None:
-        # A new leader lists the bound pods. If we win at once, the first listing serves for that.
-        await self._election.tried.wait()
-        await self._informers.run()
-
-    async def _run_kopf(self, stop: asyncio.Event) -> None:
-        await self._informers.seeded.wait()
-        await self._kopf.run(stop)
+        await tasks.race(self._leader.run(), self._informers.run(), self._kopf.run(stop), *webhook)

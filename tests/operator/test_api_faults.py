@@ -189,7 +189,7 @@ async def test_the_operator_outlives_the_api_server(cluster):
     assert operator.process.poll() is None
 
 
-async def test_a_sweep_forgets_what_kopf_never_saw_deleted(cluster):
+async def test_a_new_listing_forgets_what_kopf_never_saw_deleted(cluster):
     await cluster.add_node("gone", 1000)
     await cluster.add_node("kept", 1000)
     await cluster.submit(pod("gone", gpu=2), pod("kept", gpu=2))
@@ -198,7 +198,8 @@ async def test_a_sweep_forgets_what_kopf_never_saw_deleted(cluster):
         await sources.load()
         await cluster.delete_pod("gone")
         await cluster.delete(f"{paths.VGPUNODES}/gone")
-        await sources.sweep()
+        await sources.list_pending_pods()
+        await sources.list_vgpunodes()
     assert [each.subject.name for each in handlers.pending.values()] == ["kept"]
     assert [name for name, host in handlers.planner.view.nodes.items() if not host.unready] == [
         "kept"

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import urllib.parse
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Generic, Self, TypeVar
@@ -20,9 +21,11 @@ T = TypeVar("T")
 Params = dict[str, Any]
 
 TIMEOUT_S = 15.0
+_LIST_TIMEOUT_S = 65.0  # The server itself gives up after a minute.
 _PAGE_SIZE = 500
 _POOL_SIZE = 256
 _BUFFER_BYTES = 2**21
+_NEARBY = ("localhost", "127.0.0.1", "::1", os.environ.get("KUBERNETES_SERVICE_HOST"))
 
 
 class _Cause(msgspec.Struct):
@@ -45,10 +48,11 @@ class _Status(msgspec.Struct):
 
 
 class _ListMetadata(msgspec.Struct, rename="camel"):
-    """A page's `metadata`: the version of the list, and the token for the next page."""
+    """A page's `metadata`: the version of the list, and what there is after this page."""
 
     resource_version: str = ""
     next_page: str = msgspec.field(default="", name="continue")
+    remaining_item_count: int = 0
 
 
 class Page(msgspec.Struct, Generic[T]):
@@ -67,6 +71,9 @@ class Kube:
         self.server = access.server
         self.clock = ServerClock()
         self._proxy = access.proxy
+        # Compressing a list doubles the server's work, and gains nothing over a short distance.
+        is_local = urllib.parse.urlsplit(self.server).hostname in _NEARBY
+        self._encoding = {"Accept-Encoding": "identity"} if is_local else {}
         self._signer = Signer(target, access)
         self._pool = aiohttp.TCPConnector(limit=_POOL_SIZE)
         self._session = self.session()
@@ -99,14 +106,15 @@ class Kube:
     ) -> AsyncIterator[Page[T]]:
         """Yields a list's pages. The server prepares each while the caller reads the last."""
 
-        def fetch(**more: str) -> asyncio.Task[Page[T]]:
-            query = {**(params or {}), "limit": _PAGE_SIZE, **more}
-            return asyncio.create_task(self.get(path, _page_of(kind), query))
+        def fetch(query: Params) -> asyncio.Task[Page[T]]:
+            return asyncio.create_task(self._page(path, kind, query | {"limit": _PAGE_SIZE}))
 
-        coming = fetch()
+        params = params or {}
+        selectors = {name: value for name, value in params.items() if name.endswith("Selector")}
+        coming = fetch(params)
         try:
             while token := (page := await coming).metadata.next_page:
-                coming = fetch(**{"continue": token})
+                coming = fetch(selectors | {"continue": token})
                 await asyncio.sleep(0.001)  # This lets the request leave.
                 yield page
             yield page
@@ -115,13 +123,9 @@ class Kube:
 
     async def list_cached(self, path: str, kind: type[T], params: Params | None = None) -> list[T]:
         """Lists from the server's cache, in one piece. That is quicker, and may be a moment old."""
-        query = {**(params or {}), "resourceVersion": "0"}
-        timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=4 * TIMEOUT_S)
-        # Compressing doubles the server's work, and gains nothing on the same machine.
-        is_local = urllib.parse.urlsplit(self.server).hostname in ("localhost", "127.0.0.1", "::1")
-        headers = {"Accept-Encoding": "identity"} if is_local else {}
-        async with self._open("GET", path, None, headers, query, timeout) as response:
-            return msgspec.json.decode(await response.read(), type=_page_of(kind)).items or []
+        return (
+            await self._page(path, kind, {**(params or {}), "resourceVersion": "0"})
+        ).items or []
 
     async def list(self, path: str, kind: type[T], params: Params | None = None) -> list[T]:
         return [item async for page in self.pages(path, kind, params) for item in page.items or ()]
@@ -172,6 +176,11 @@ class Kube:
             proxy=self._proxy,
             middlewares=[self._signer],
         )
+
+    async def _page(self, path: str, kind: type[T], query: Params) -> Page[T]:
+        timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=_LIST_TIMEOUT_S)
+        async with self._open("GET", path, None, self._encoding, query, timeout) as response:
+            return msgspec.json.decode(await response.read(), type=_page_of(kind))
 
     @contextlib.asynccontextmanager
     async def _open(

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from vgpu_api.client import listing
 from vgpu_api.client.failures import Failure, KubeError, retry_forever
 from vgpu_api.client.kube import Kube
 from vgpu_api.k8s.objects import Object
@@ -53,7 +54,9 @@ class Watch(Generic[T]):
         fields: str = "",
         labels: str = "",
         key: Callable[[Object], str] = BY_NAME,
+        starts_from_cache: bool = False,
     ) -> None:
+        """A first listing from the cache is quick, and may lag as the watch itself does."""
         self.synced = asyncio.Event()
         self.listings = 0
         self._kube = kube
@@ -66,25 +69,37 @@ class Watch(Generic[T]):
         self._key = key
         self._known: set[str] = set()
         self._version = ""
+        self._not_older_than = listing.ANY_VERSION if starts_from_cache else listing.NEWEST
+        self._advanced = asyncio.Event()
         self._outdated = asyncio.Event()
         self._next_listing = asyncio.Event()
 
     async def run(self) -> None:
         while True:
             self._outdated.clear()
-            listing, self._next_listing = self._next_listing, asyncio.Event()
+            listed, self._next_listing = self._next_listing, asyncio.Event()
             await retry_forever(self.load, f"list {self._path}")
-            listing.set()
+            listed.set()
             self.synced.set()
             await tasks.race(self._watch(), self._outdated.wait())
 
-    def relist(self) -> asyncio.Event:
-        """Asks for a new listing.
+    def relist(self, version: str = listing.NEWEST) -> asyncio.Event:
+        """Asks for a new listing. `version` is the cluster's, if the caller has just learnt it.
 
         The event that it returns is set once all that happened before this call has been reported.
         """
+        self._not_older_than = listing.NEWEST if self._outdated.is_set() else version
         self._outdated.set()
         return self._next_listing
+
+    async def reaches(self, version: str, *, within_s: float) -> bool:
+        """Waits until every change up to this version has been reported."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(within_s):
+                while int(self._version or 0) < int(version):
+                    await tasks.wait_for(self._advanced, None)
+                return True
+        return False
 
     def expect(self, key: str, *, since_listing: int) -> None:
         """Declares that an object exists, so that its end is reported even if it is never seen.
@@ -93,17 +108,18 @@ class Watch(Generic[T]):
         """
         self._known.add(key)
         if since_listing != self.listings:  # That listing may have come after its end.
-            self._outdated.set()
+            self.relist()
 
     async def load(self) -> None:
         """Lists the objects once. Do not call it while `run` is running."""
         self.listings += 1
         missing = set(self._known)
-        async for page in self._kube.pages(self._path, msgspec.Raw, self._params):
-            self._version = page.metadata.resource_version
+        version, self._not_older_than = self._not_older_than, listing.NEWEST
+        async for page in listing.pages(self._kube, self._path, msgspec.Raw, self._params, version):
             missing -= {self._changed(item) for item in page.items or ()}
         for key in missing:
             self._gone(key)
+        self._advance_to(page.metadata.resource_version)
 
     async def _watch(self) -> None:
         """Returns when only a new listing can catch up."""
@@ -139,8 +155,12 @@ class Watch(Generic[T]):
                     self._gone(self._key(header))
                 elif event.type != "BOOKMARK":
                     self._changed(event.object)
-                self._version = header.metadata.resource_version
+                self._advance_to(header.metadata.resource_version)
         return True
+
+    def _advance_to(self, version: str) -> None:
+        self._version = version
+        self._advanced.set()
 
     def _changed(self, raw: msgspec.Raw) -> str:
         try:

@@ -2,12 +2,12 @@
 
 import asyncio
 import itertools
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, TypeVar
 
 from vgpu_api import names
-from vgpu_api.client import paths
-from vgpu_api.client.failures import retry_forever
-from vgpu_api.client.kube import Kube
+from vgpu_api.client import listing, paths
+from vgpu_api.client.kube import Kube, Page
 from vgpu_api.client.watching import BY_UID, Watch
 from vgpu_api.k8s import objects, pods, storage
 from vgpu_api.k8s.objects import Body
@@ -17,7 +17,9 @@ from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.pod_groups import PodGroups
 from vgpu_operator.watch.policy_informers import PolicyInformers
 
-_SWEEP_EVERY_S = 30
+T = TypeVar("T")
+
+_TIDY_EVERY_S = 30
 _STORAGE: dict[str, type[objects.Object]] = {
     paths.CLAIMS: storage.Claim,
     paths.VOLUMES: storage.Volume,
@@ -30,7 +32,7 @@ _STORAGE: dict[str, type[objects.Object]] = {
 
 
 class Informers:
-    """Our own watches, and the listings that make up for what Kopf does not report."""
+    """Our own watches, and the listings from which Kopf's watches start."""
 
     def __init__(self, kube: Kube, handlers: EventHandlers) -> None:
         self._kube = kube
@@ -41,10 +43,10 @@ class Informers:
         ours = f",spec.schedulerName={names.SCHEDULER}" if len(handlers.schedulers) == 1 else ""
         self.pending_pods = f"spec.nodeName={ours}"
         self.policies = PolicyInformers(kube, handlers)
-        self._dra = ClaimInformers(kube, handlers.claims)
+        self.dra = ClaimInformers(kube, handlers.claims)
         self.storage_changed = asyncio.Event()
-        self.seeded = asyncio.Event()
-        """Kopf starts only after this, so that no older state overwrites its news."""
+        self._listed = {paths.PODS: asyncio.Event(), paths.VGPUNODES: asyncio.Event()}
+        """Of what Kopf watches."""
         self.bound_pods = Watch(
             kube,
             paths.PODS,
@@ -53,6 +55,7 @@ class Informers:
             on_gone=handlers.bound_pod_gone,
             fields=f"spec.nodeName!=,{pods.UNFINISHED}",
             key=BY_UID,
+            starts_from_cache=True,
         )
         self._watches: list[Watch[Any] | PodGroups] = [
             self.bound_pods,
@@ -64,6 +67,7 @@ class Informers:
                 on_gone=handlers.succeeded_pod_gone,
                 fields=f"status.phase=Succeeded{ours}",
                 key=BY_UID,
+                starts_from_cache=True,
             ),
             Watch(
                 kube,
@@ -73,11 +77,17 @@ class Informers:
                 on_gone=handlers.planner.rival_gone,
                 fields=f"spec.nodeName=,spec.schedulerName!={names.SCHEDULER}",
                 key=BY_UID,
+                starts_from_cache=True,
             ),
             *self.policies.watches,
-            self._dra.claims,
+            self.dra.claims,
             Watch(
-                kube, paths.NODES, objects.Node, on_change=handlers.node, on_gone=handlers.node_gone
+                kube,
+                paths.NODES,
+                objects.Node,
+                on_change=handlers.node,
+                on_gone=handlers.node_gone,
+                starts_from_cache=True,
             ),
             Watch(
                 kube,
@@ -91,74 +101,74 @@ class Informers:
 
     async def load(self) -> None:
         """Reads everything once, for a command that only looks."""
-        await asyncio.gather(*(watch.load() for watch in self._watches), self._dra.load())
-        await self._seed()
+        await asyncio.gather(*(watch.load() for watch in self._watches), self.dra.load())
+        await self.list_vgpunodes()
+        await self.list_pending_pods()
         await self._handlers.owners.load(self._kube)
         self.policies.flush()
         await self.policies.activities.load()
 
     async def run(self) -> None:
         await tasks.race(
-            self._seed_and_sweep(),
+            self._forget_vanished(),
             self._handlers.owners.run(self._kube),
             self.policies.activities.run(),
-            self._dra.run(),
+            self.dra.run(),
             *(watch.run() for watch in self._watches),
         )
 
     @property
     def is_synced(self) -> bool:
-        return self.seeded.is_set() and all(watch.synced.is_set() for watch in self._watches)
+        return all(event.is_set() for event in self._first_listings())
 
     async def synced(self) -> None:
         """Returns when the planner knows the whole cluster."""
-        for event in self.seeded, *(watch.synced for watch in self._watches):
+        for event in self._first_listings():
             await event.wait()
-        await self._dra.synced()
+        await self.dra.synced()
         await self._handlers.owners.synced()
         self.policies.flush()
         await self.policies.activities.synced()
 
-    async def relist_placed(self) -> None:
-        """Returns once every pod and claim that has been given room so far is known."""
-        for listed in self.bound_pods.relist(), self._dra.claims.relist():
-            await listed.wait()
-
-    async def _seed(self) -> None:
-        """Kopf never says when its first listing is whole, and fairness needs every pending pod."""
-        async for nodes in self._kube.pages(paths.VGPUNODES, Body):
-            for body in nodes.items or ():
-                self._handlers.vgpunode_body(body)
-        async for page in self._kube.pages(
-            paths.PODS, pods.Pod, {"fieldSelector": self.pending_pods}
-        ):
+    async def list_pending_pods(self) -> str:
+        """Returns the version to watch from."""
+        handlers, listed = self._handlers, set()
+        async for page in self._pages(paths.PODS, pods.Pod, {"fieldSelector": self.pending_pods}):
             for pod in page.items or ():
-                if not self._handlers.planner.view.is_placed(pod.metadata.uid):
-                    self._handlers.pending_pod(pod)
+                listed.add(uid := pod.metadata.uid)
+                if handlers.is_news(uid, pod.metadata.resource_version):
+                    handlers.pending_pod(pod)
+        for uid in handlers.pending.keys() - listed:
+            handlers.pending_pod_gone(uid)
+        self._listed[paths.PODS].set()
+        return page.metadata.resource_version
 
-    async def _seed_and_sweep(self) -> None:
-        await retry_forever(self._seed, "list pending pods and vgpunodes")
-        self.seeded.set()
+    async def list_vgpunodes(self) -> str:
+        """Returns the version to watch from."""
+        handlers, listed = self._handlers, set()
+        async for page in self._pages(paths.VGPUNODES, Body, {}):
+            for body in page.items or ():
+                listed.add(body["metadata"]["name"])
+                handlers.vgpunode_body(body)
+        for name in handlers.vgpunodes.keys() - listed:
+            handlers.vgpunode_gone(name, handlers.vgpunodes[name].metadata.uid)
+        self._listed[paths.VGPUNODES].set()
+        return page.metadata.resource_version
+
+    def _pages(self, path: str, kind: type[T], params: dict[str, str]) -> AsyncIterator[Page[T]]:
+        """A later listing must not be older than what the watch has reported."""
+        version = listing.NEWEST if self._listed[path].is_set() else listing.ANY_VERSION
+        return listing.pages(self._kube, path, kind, params, version)
+
+    def _first_listings(self) -> list[asyncio.Event]:
+        return [*self._listed.values(), *(watch.synced for watch in self._watches)]
+
+    async def _forget_vanished(self) -> None:
+        """A pod that was deleted while its Binding was on its way leaves no other trace."""
+        pending, view = self._handlers.pending, self._handlers.planner.view
         while True:
-            await asyncio.sleep(_SWEEP_EVERY_S)
-            await retry_forever(self.sweep, "list pending pods and vgpunodes")
-
-    async def sweep(self) -> None:
-        """Kopf does not report what was deleted while its watch was broken."""
-        handlers = self._handlers
-        if known := set(handlers.pending):
-            for uid in known - await self._uids(paths.PODS, self.pending_pods):
-                handlers.pending_pod_gone(uid)
-        # A pod that was deleted while its Binding was on its way leaves no other trace.
-        view = handlers.planner.view
-        handlers.translated.keep_only(lambda uid: uid in handlers.pending or view.is_placed(uid))
-        name_of = {each.metadata.uid: name for name, each in handlers.vgpunodes.items()}
-        for uid in name_of.keys() - await self._uids(paths.VGPUNODES):
-            handlers.vgpunode_gone(name_of[uid], uid)
-
-    async def _uids(self, path: str, fields: str = "") -> set[str]:
-        items = await self._kube.list(path, objects.Object, {"fieldSelector": fields})
-        return {item.metadata.uid for item in items}
+            await asyncio.sleep(_TIDY_EVERY_S)
+            self._handlers.translated.keep_only(lambda uid: uid in pending or view.is_placed(uid))
 
     def _storage_watch(self, path: str, kind: type[objects.Object]) -> Watch[Any]:
         def pass_on(key: str, item: objects.Object | None = None) -> None:

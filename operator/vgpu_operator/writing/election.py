@@ -38,8 +38,6 @@ class Election:
     def __init__(self, loop: loops.Loop, kube: Kube, hung: probes.Check) -> None:
         """`kube` belongs to `loop`. While `hung` reports a problem, the Lease is left to expire."""
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self.tried = asyncio.Event()
-        """Set once the first bid for the Lease has been lost, or the first term has begun."""
         self.loose_ends = False
         """Whether writes of an earlier term may still be on their way."""
         self._main_loop = asyncio.get_running_loop()
@@ -58,7 +56,6 @@ class Election:
 
     async def hold(self) -> None:
         """Returns once another replica has had the Lease. An outage only suspends `permit`."""
-        self.tried.set()
         await loops.run_on(self._loop, self._hold())
 
     async def permit(self) -> None:
@@ -91,8 +88,6 @@ class Election:
                     log.info("standing by while %s leads", announced := holder)
             except KubeError as error:
                 self._complain(error)
-            if not self.tried.is_set():
-                self._main_loop.call_soon_threadsafe(self.tried.set)
             await asyncio.sleep(_POLL_EVERY_S)
 
     async def _hold(self) -> None:
