@@ -123,6 +123,33 @@ def test_a_pod_of_another_queue_cannot_join_a_claim(world):
     assert "claim default/c is charged to queue default" in world.why("b")
 
 
+@pytest.mark.parametrize(
+    ("annotations", "words"),
+    [
+        ({names.MODELS: "B200"}, "its pool, models or UUIDs rule out"),
+        ({names.POOL: "other"}, "its pool, models or UUIDs rule out"),
+        ({names.MIG: "any"}, "vgpu.io/mig rules out"),
+        ({names.ISOLATION: "hard"}, "are not capped"),
+        ({names.TOPOLOGY: "nvlink"}, "are not linked"),
+    ],
+)
+def test_a_pod_joins_a_claim_only_if_its_own_annotations_allow_the_gpus(world, annotations, words):
+    world.node("n", 2)
+    shared(world, member("a"), spec=devices(gpus(count=2), memory="600Mi"))
+    assert world.place(naming(*annotated([member("b")], annotations), "c")) is None
+    assert world.diagnoses["b"].code is Code.CLAIM_NOT_READY
+    assert words in world.why("b")
+    agreeing = {names.NOT_MODELS: "B200", names.MIG: "none"}
+    assert world.place(naming(*annotated([member("d")], agreeing), "c"))
+
+
+def test_a_gang_is_not_bound_with_a_claim_whose_gpus_one_member_rules_out(world):
+    world.node("n")
+    first, second = gang_of("g", 2)
+    assert shared(world, first, *annotated([second], {names.MODELS: "B200"})) == {}
+    assert "rule out" in world.why("g1")
+
+
 def test_reclaim_evicts_all_the_pods_of_a_claim_together(world):
     world.node("n")
     world.add_queue("owner", guaranteed="1")

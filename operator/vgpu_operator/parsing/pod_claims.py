@@ -72,10 +72,12 @@ def shape_of(
         need = need._replace(gpus=_gpu_requests(pod, need.name, whole))
         if need.key and need.asks_for_gpus and follows(need.key):
             need = need._replace(follows=True)
+        its = tuple(msgspec.structs.replace(ask, mig=keys.instances(pod)) for ask in its)
         if need.asks_for_gpus:
             pairs = zip(its, need.gpus, strict=True)
-            mig = keys.instances(pod)
-            added += (msgspec.structs.replace(ask, container=e.ask, mig=mig) for ask, e in pairs)
+            added += (msgspec.structs.replace(ask, container=each.ask) for ask, each in pairs)
+        else:
+            need = need._replace(joins=its)
         needs.append(need)
     if len(shape.asks) + len(added) > asks.MAX_CONTAINERS:
         raise InvalidError(f"it has over {asks.MAX_CONTAINERS} requests for GPUs; split the pod")
@@ -185,7 +187,10 @@ def _need_of(
             )
         record, selector = claims.assignment_of(claim), allocation.node_selector
         shares = {name: 100 * is_whole for name, is_whole in _wholeness(record).items()}
-        given = tuple(Ask(container=n, memory_percent=s, cores=s) for n, s in shares.items())
+        given = tuple(
+            Ask(container=name, gpus=len(held), memory_percent=shares[name], cores=shares[name])
+            for name, held in (record.requests.items() if record else ())
+        )
         return ClaimNeed(own, key, allocated=devices_of(claim), node_selector=selector), given
     try:
         wanted, requests, matches = claim_specs.parse(claim.spec.devices, classes)

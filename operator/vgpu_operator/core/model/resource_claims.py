@@ -6,6 +6,7 @@ pods that share a claim hold its devices, but only one of them, its bearer, has 
 
 from typing import NamedTuple
 
+from vgpu_api.asks import Ask
 from vgpu_api.k8s.resource_claims import Result
 from vgpu_api.k8s.selectors import NodeSelector
 from vgpu_api.slices import Slices
@@ -43,6 +44,7 @@ class ClaimNeed(NamedTuple):
     problem: str = ""  # Why no node will do for now.
     requests: tuple[DeviceRequest, ...] = ()
     gpus: tuple[GpuRequest, ...] = ()
+    joins: tuple[Ask, ...] = ()  # What it would ask, where another pod has chosen the GPUs.
     matches: tuple[Match, ...] = ()
     follows: bool = False  # Whether another pod of its gang asks for the claim's GPUs.
     allocated: tuple[Result, ...] | None = None  # The other drivers' devices that it has already.

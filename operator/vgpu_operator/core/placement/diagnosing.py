@@ -44,7 +44,8 @@ def lasting_obstacle(cache: Cache, request: Request) -> Diagnosis | None:
             causes = frozenset([Reason(problem, ClusterEvent.STORAGE)])
             return Diagnosis(Code.VOLUME_NOT_READY, f"Waiting for a volume: {problem}.", causes)
         for need in pod.shape.resource_claims:
-            if problem := resource_claims.problem(cache.ledger, need, request.requester.queue):
+            queue = request.requester.queue
+            if problem := resource_claims.problem(cache.ledger, pod.shape, need, queue):
                 causes = frozenset([Reason(problem, ClusterEvent.CLAIMS)])
                 return Diagnosis(Code.CLAIM_NOT_READY, f"Waiting for a claim: {problem}.", causes)
     nodes, needs_gpus = cache.vacant.nodes, any(pod.shape.asks for pod in request.pods)

@@ -41,9 +41,13 @@ def usable(nodes: NodeTable, shape: Shape) -> Mask:
 def usable_on(node: NodeInfo, shape: Shape) -> Sequence[Gpu]:
     """The same for one node that has passed the filters."""
     inventory = node.inventory
-    if inventory and inventory.has_instances and not all(t(inventory) for _, t in _needs(shape)):
+    if inventory and inventory.has_instances and not suffices(inventory, shape):
         return [gpu for gpu in node.gpus if gpu.mig]
     return node.gpus
+
+
+def suffices(inventory: Inventory, shape: Shape) -> bool:
+    return all(test(inventory) for _, test in _needs(shape))
 
 
 def capping(nodes: NodeTable, *, preload: bool) -> Mask:
