@@ -118,6 +118,13 @@ async def test_a_tenant_may_ask_for_a_resize_and_only_the_operator_grants_it(clu
     assert "forbidden" not in operator.log
 
 
+async def test_a_pod_whose_slices_the_webhook_missed_is_not_left_to_kube_scheduler(cluster):
+    path, plain = f"{paths.pods('default')}?dryRun=All", {"schedulerName": "default-scheduler"}
+    missed = pod("x", memory=1000, spec=plain)
+    assert "kube-scheduler cannot place slices" in await refusal(cluster.create(path, missed))
+    assert not await refusal(cluster.create(path, pod("x", gpu=0, spec=plain)))
+
+
 async def test_another_scheduler_cannot_assign_slices(cluster):
     kubectl = cluster.plane.kubectl
     kubectl("create", "serviceaccount", "rival")

@@ -31,6 +31,14 @@ spec:
       message: >-
         spec.nodeName bypasses the scheduler, so the pod would get no slice; use a nodeSelector
         on kubernetes.io/hostname
+    # The API server does not call us for a pod that had no GPUs when it was our turn.
+    - expression: >-
+        oldObject != null || object.spec.?schedulerName.orValue('') != 'default-scheduler' ||
+        !{{ include "vgpu.needsSlices" . | indent 8 | trim }}
+      message: >-
+        kube-scheduler cannot place slices, and vgpu's webhook did not see this pod's, as when a
+        later webhook adds them; give the pod the label vgpu.io/queue, or schedulerName vgpu and a
+        limit of vgpu.io/gpu
     - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/slices'] ==
         oldObject.metadata.?annotations[?'vgpu.io/slices'] ||
