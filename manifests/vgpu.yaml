@@ -628,6 +628,25 @@ webhooks:
           r.?exactly.?deviceClassName.orValue('') == 'gpu.vgpu.io')
       - name: is-new-or-applied-again
         expression: oldObject == null || object.?spec != oldObject.?spec
+  # Keeps two schedulers from giving one device to two claims.
+  - name: devices.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 1
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: vgpu-system, path: /devices}
+    rules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourceclaims/status]
+    matchConditions:
+      - name: allocates-another-drivers-device
+        expression: >-
+          oldObject.?status.?allocation.orValue(null) == null &&
+          object.?status.?allocation.?devices.?results.orValue(null) != null &&
+          object.status.allocation.devices.results.exists(r, r.driver != 'gpu.vgpu.io')
   # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
   # A selector has no "or", so there are two. No namespace matches both.
   - name: queued.no-gpu.vgpu.io
@@ -803,6 +822,16 @@ spec:
       message: >-
         spec.nodeName bypasses the scheduler, so the pod would get no slice; use a nodeSelector
         on kubernetes.io/hostname
+    # The API server does not call us for a pod that had no GPUs when it was our turn.
+    - expression: >-
+        oldObject != null || object.spec.?schedulerName.orValue('') != 'default-scheduler' ||
+        !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+        c.?resources.?limits.orValue({}).exists(name,
+        name.startsWith('vgpu.io/') && string(c.resources.limits[name]) != '0'))
+      message: >-
+        kube-scheduler cannot place slices, and vgpu's webhook did not see this pod's, as when a
+        later webhook adds them; give the pod the label vgpu.io/queue, or schedulerName vgpu and a
+        limit of vgpu.io/gpu
     - expression: >-
         oldObject == null || object.metadata.?annotations[?'vgpu.io/slices'] ==
         oldObject.metadata.?annotations[?'vgpu.io/slices'] ||

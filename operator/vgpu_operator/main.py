@@ -26,6 +26,7 @@ from vgpu_operator.watch.informers import Informers
 from vgpu_operator.webhook import quota_order
 from vgpu_operator.webhook.bindings import BindingReviewer
 from vgpu_operator.webhook.claims import ClaimReviewer
+from vgpu_operator.webhook.devices import DeviceReviewer
 from vgpu_operator.webhook.reviews import Reviewer
 from vgpu_operator.webhook.server import WebhookServer
 from vgpu_operator.webhook.trust import WebhookOptions, WebhookTrust
@@ -101,6 +102,7 @@ class Operator:
                 ),
             ),
             BindingReviewer(self._handlers.pending),
+            DeviceReviewer(self._handlers.claims.is_contested),
             ClaimReviewer(serving_kube, reviewer, self._handlers.schedulers),
         )
 

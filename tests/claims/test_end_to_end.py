@@ -89,3 +89,24 @@ async def test_the_webhook_keeps_every_amount_and_takes_only_our_pods(cluster, s
         assert (await admitted(name))["spec"]["schedulerName"] == "default-scheduler"
     widened = await admitted("claim", env=[{"name": "CUDA_DISABLE_CONTROL", "value": "true"}])
     assert "would override its slice" in widened
+
+
+async def test_another_scheduler_cannot_allocate_a_device_that_we_have_given_away(
+    cluster, controller_manager, start_webhook
+):
+    await cluster.add_node("n", 1000)
+    await start_webhook()
+    claims = (dra.claim(name, devices(nics())) for name in ("ours", "theirs"))
+    apply(cluster, *claims, dra.device_class(), dra.resource_slice("n", nic("a"), nic("b")))
+    await cluster.submit(naming(builders.pod("p"), "ours"))
+    await cluster.bound("p")
+    status = (await cluster.get(f"{CLAIMS}/ours"))["status"]
+    [result] = status["allocation"]["devices"]["results"]
+
+    def allocate(device):
+        allocation = {"devices": {"results": [result | {"device": device}]}}
+        patch = {"status": {"allocation": allocation}}
+        return refusal(cluster.kube.patch(f"{CLAIMS}/theirs/status", patch))
+
+    assert "device b has just gone to another claim" in await allocate("b")
+    assert not await allocate("a")

@@ -95,6 +95,25 @@ webhooks:
           r.?exactly.?deviceClassName.orValue('') == 'gpu.vgpu.io')
       - name: is-new-or-applied-again
         expression: oldObject == null || object.?spec != oldObject.?spec
+  # Keeps two schedulers from giving one device to two claims.
+  - name: devices.vgpu.io
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    sideEffects: None
+    timeoutSeconds: 1
+    clientConfig:
+      service: {name: vgpu-webhook, namespace: {{ .Release.Namespace }}, path: /devices}
+    rules:
+      - apiGroups: [resource.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [resourceclaims/status]
+    matchConditions:
+      - name: allocates-another-drivers-device
+        expression: >-
+          oldObject.?status.?allocation.orValue(null) == null &&
+          object.?status.?allocation.?devices.?results.orValue(null) != null &&
+          object.status.allocation.devices.results.exists(r, r.driver != 'gpu.vgpu.io')
   # These hide the GPUs from a pod that asks for none, and let it in when we do not answer.
   # A selector has no "or", so there are two. No namespace matches both.
   - name: queued.no-gpu.vgpu.io

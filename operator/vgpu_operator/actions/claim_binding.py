@@ -47,7 +47,7 @@ class ClaimBinder:
             try:
                 await writer.change(key, functools.partial(self._next_patch, sharers, failures))
                 if sharers[0].allocation.hold_of(key).devices:
-                    # By then we know of every claim that got one of the devices before ours did.
+                    # By then we know of any other claim with its devices, or the webhook stops it.
                     await asyncio.wait_for(self._known.watched(key), _PATIENCE_S)
             except ClaimError as error:
                 failures.append(str(error))
@@ -75,7 +75,7 @@ class ClaimBinder:
         return {**limits, **pod_claims.repeated_slices(source, self._known.items)} if source else {}
 
     def _rivalry(self, allocation: Allocation, key: str) -> str:
-        """Nothing arbitrates between two schedulers, so we are the one that gives way."""
+        """Where two schedulers' writes have both landed, we are the one that gives way."""
         for device in allocation.hold_of(key).devices:
             if not device.share_id and self._known.is_contested(key, device.id):
                 return f"device {device.device} of {device.driver} has gone to another claim"

@@ -13,6 +13,7 @@ from vgpu_operator.watch.resource_claims import ResourceClaims
 
 _VERSIONS_OF_RULES = ("v1", "v1beta2", "v1alpha3")
 _PATIENCE_S = 2
+_SETTLING_S = 0.2
 
 
 class ClaimInformers:
@@ -51,7 +52,7 @@ class ClaimInformers:
         self._open()
 
     async def run(self) -> None:
-        self._known.patience_s = _PATIENCE_S
+        self._known.patience_s, self._known.settling_s = _PATIENCE_S, _SETTLING_S
         await self._known.are_used.wait()
         await tasks.race(self._open_once_read(), *(watch.run() for watch in self._later))
 

@@ -68,6 +68,8 @@ class ResourceClaims:
         self.knows_devices = True
         self.patience_s = 0.0
         """How long a new pod waits in silence for its claims, which are often made just after."""
+        self.settling_s = 0.0
+        """How long a write can still land that a webhook let through before it knew of ours."""
         self._planner = planner
         self._new: set[str] = set()
         self._by_device: dict[DeviceId, set[str]] = {}
@@ -95,9 +97,10 @@ class ResourceClaims:
             self._set(claim.key, claim)
 
     async def watched(self, key: str) -> None:
-        """Returns once the watch has reported our last write to it, and so all earlier ones."""
+        """Returns once the watch has reported our last write to it, and any that raced with it."""
         while key in self._ahead:
             await self._watched.wait()
+        await asyncio.sleep(self.settling_s)
 
     def is_contested(self, key: str, device: DeviceId) -> bool:
         """Whether another claim than this one has the device."""

@@ -10,6 +10,7 @@ from aiohttp import web
 from vgpu_api.process import probes
 from vgpu_operator.webhook.bindings import BindingReviewer
 from vgpu_operator.webhook.claims import ClaimReviewer
+from vgpu_operator.webhook.devices import DeviceReviewer
 from vgpu_operator.webhook.reviews import Reviewer
 from vgpu_operator.webhook.trust import WebhookTrust
 
@@ -25,7 +26,9 @@ class WebhookServer:
     """
 
     def __init__(
-        self, trust: WebhookTrust, *reviewers: Reviewer | BindingReviewer | ClaimReviewer
+        self,
+        trust: WebhookTrust,
+        *reviewers: Reviewer | BindingReviewer | ClaimReviewer | DeviceReviewer,
     ) -> None:
         self._trust = trust
         self._reviewers = {step: each for each in reviewers for step in each.steps}
