@@ -180,7 +180,8 @@ class Kube:
     async def _page(self, path: str, kind: type[T], query: Params) -> Page[T]:
         timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=_LIST_TIMEOUT_S)
         async with self._open("GET", path, None, self._encoding, query, timeout) as response:
-            return msgspec.json.decode(await response.read(), type=_page_of(kind))
+            page: Page[T] = msgspec.json.decode(await response.read(), type=_page_of(kind))
+            return page
 
     @contextlib.asynccontextmanager
     async def _open(

@@ -2,7 +2,6 @@
 
 import decimal
 import functools
-import math
 import re
 from fractions import Fraction
 
@@ -28,8 +27,11 @@ def parse(text: str | float, *, scale: int = 1) -> int:
     if match is None or (factor := _SUFFIXES.get(match[2] or " ")) is None:
         raise InvalidError(f"{str(text)[:40]!r} is not a quantity; write it like 2, 500m or 8Gi")
     number = _ROUNDING.create_decimal(match[1])
-    amount = math.ceil(Fraction(number) * factor * scale) if number.is_finite() else number
-    return int(max(-LARGEST, min(LARGEST, amount)))
+    if number.is_infinite():
+        return LARGEST if number > 0 else -LARGEST
+    numerator, denominator = number.as_integer_ratio()
+    amount = -(-numerator * factor.numerator * scale // (denominator * factor.denominator))
+    return max(-LARGEST, min(LARGEST, amount))
 
 
 def is_whole(text: str | float) -> bool:

@@ -1,5 +1,7 @@
 """What a pod takes from its node, counted as the kubelet and kube-scheduler count it."""
 
+import functools
+
 from vgpu_api.k8s import quantity
 from vgpu_api.k8s.objects import Quantities, Quantity
 from vgpu_api.k8s.pods import ContainerStatus, Pod, PodStatus, Resources
@@ -16,7 +18,7 @@ def of_pod(pod: Pod) -> Amounts:
     peak: Amounts = {}
     lasting: Amounts = {}
     resized = {status.name: status for status in pod.status.containers if status.resources}
-    resize = pod.status.condition("PodResizePending")
+    resize = pod.status.condition("PodResizePending") if resized or spec.resources else None
     given_up = resize is not None and resize.reason == "Infeasible"
     for container in spec.init_containers:
         if container.restart_policy == "Always":
@@ -26,7 +28,8 @@ def of_pod(pod: Pod) -> Amounts:
             _raise_to(peak, {name: n + lasting.get(name, 0) for name, n in wanted.items()})
     for container in spec.containers:
         _add(lasting, _held(container.requests, resized.get(container.name), given_up))
-    _raise_to(peak, lasting)
+    _raise_to(lasting, peak)
+    peak = lasting
     if spec.resources:
         own = _pod_level(spec.resources, of_containers=peak)
         # The status also sums up resources that only the containers ask for.
@@ -66,6 +69,7 @@ def _thousandths(quantities: Quantities) -> Amounts:
     return {name: _in_thousandths(text) for name, text in quantities.items()}
 
 
+@functools.lru_cache(maxsize=4096)
 def _in_thousandths(text: Quantity) -> int:
     exact = quantity.parse(text, scale=1000)
     return exact if exact < quantity.LARGEST else quantity.parse(text) * 1000

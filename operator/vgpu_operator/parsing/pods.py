@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import functools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -206,8 +206,8 @@ def _footprint(pod: pods.Pod, foreign: tuple[str, ...]) -> Footprint:
         resources.pop(name, None)
     footprint = Footprint(
         namespace=pod.metadata.namespace,
-        labels=tuple(sorted(pod.metadata.labels.items())),
-        resources=tuple(sorted(resources.items())),
+        labels=tuple(map(_shared_pair, sorted(pod.metadata.labels.items()))),
+        resources=tuple(map(_shared_pair, sorted(resources.items()))),
         ports=tuple(
             HostPort(port.protocol, port.host_port, port.host_ip or ANY_ADDRESS)
             for container in pod.spec.lasting_containers
@@ -233,7 +233,7 @@ def quota_scopes(pod: pods.Pod) -> tuple[tuple[str, str], ...]:
         scopes["PriorityClass"] = spec.priority_class_name
     if any(term.namespaces or term.namespace_selector for term in spec.affinity.pod_terms):
         scopes["CrossNamespacePodAffinity"] = ""
-    return tuple(scopes.items())
+    return tuple(map(_shared_pair, scopes.items()))
 
 
 def _claims(pod: pods.Pod) -> tuple[ClaimUse, ...]:
@@ -249,6 +249,12 @@ def _claims(pod: pods.Pod) -> tuple[ClaimUse, ...]:
 def _shared(value: V) -> V:
     """Replicas share one copy, which saves memory and makes comparing them cheap."""
     return _first_seen(value)  # type: ignore[return-value]
+
+
+@functools.lru_cache(maxsize=8192)
+def _shared_pair(pair: tuple[str, Any]) -> tuple[str, Any]:
+    """Pods that differ in one label still share the others."""
+    return pair
 
 
 @functools.lru_cache(maxsize=4096)

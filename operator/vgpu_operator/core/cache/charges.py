@@ -1,6 +1,7 @@
 """What slices cost their queue, in thousandths of a GPU."""
 
 import collections
+import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -39,12 +40,16 @@ def least(nodes: NodeTable, shape: Shape, pool: str | None = None) -> int:
         return 0
     if nodes.any_instances and (charge := _least_with_instances(nodes, shape, pool)):
         return charge
-    prices = _prices(nodes, shape, pool)
-    cheapest = [min(_of_ask(ask, price) for price in _holding(ask, prices)) for ask in shape.asks]
+    return _least_at(_prices(nodes, shape, pool), shape.asks, shape.phases[0])
+
+
+@functools.lru_cache(maxsize=4096)
+def _least_at(prices: frozenset[Price], asks: tuple[Ask, ...], together: tuple[str, ...]) -> int:
+    cheapest = [min(_of_ask(ask, price) for price in _holding(ask, prices)) for ask in asks]
     if len(cheapest) == 1:
         return cheapest[0]
     # Containers that share a GPU are charged for the larger of its two sums.
-    lasting = [ask for ask in shape.asks if ask.container in shape.phases[0]]
+    lasting = [ask for ask in asks if ask.container in together]
     memory = sum(
         min(a.gpus * a.memory_on(size) * cost / size for size, cost in prices) for a in lasting
     )
@@ -84,14 +89,14 @@ def costs(nodes: NodeTable) -> Numbers:
     return nodes.memo("costs", lambda: nodes.of_gpus(lambda gpu: gpu.cost))
 
 
-def _prices(nodes: NodeTable, shape: Shape, pool: str | None = None) -> set[Price]:
-    def compute() -> set[Price]:
+def _prices(nodes: NodeTable, shape: Shape, pool: str | None = None) -> frozenset[Price]:
+    def compute() -> frozenset[Price]:
         column = nodes.gpu_column("prices", lambda gpu: (gpu.size_mib, gpu.cost))
         allowed = _allowed(nodes, shape, pool)
         if nodes.any_instances and (ordinary := allowed & ~nodes.instances()).any():
             allowed = ordinary
         found = column.values_at(allowed.ravel())
-        return {price for price in found if price and price[0]} or {(1, 1)}
+        return frozenset([price for price in found if price and price[0]] or [(1, 1)])
 
     return nodes.memo(("prices", shape.gpu_rules, pool), compute)
 
@@ -100,7 +105,7 @@ def _allowed(nodes: NodeTable, shape: Shape, pool: str | None) -> Mask:
     return nodes.allowed_by(shape.gpu_rules) & (pool is None or nodes.in_pool(pool))
 
 
-def _holding(ask: Ask, prices: set[Price]) -> Iterable[Price]:
+def _holding(ask: Ask, prices: frozenset[Price]) -> Iterable[Price]:
     return [price for price in prices if price[0] >= ask.memory_mib] or prices
 
 

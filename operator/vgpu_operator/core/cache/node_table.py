@@ -10,6 +10,7 @@ import numpy as np
 from vgpu_api import names
 from vgpu_api.k8s.objects import Taint
 from vgpu_api.k8s.selectors import NodeSelector, NodeTerm, Requirements
+from vgpu_api.slices import Load
 from vgpu_operator.core.model import columns, gpu_fit
 from vgpu_operator.core.model.columns import Column, Floats, LabelColumn, Mask, Numbers
 from vgpu_operator.core.model.node_info import NodeInfo
@@ -22,6 +23,17 @@ V = TypeVar("V", bound=Hashable)
 _MOST_MEMOS = 4096
 _MOST_ARRAYS = 64
 _UNUSABLE = -(2**40)  # No amount of freed memory makes up for it.
+
+Cell = tuple[int, int, int, int, int]
+"""One GPU's total, free and unbooked MiB, its free compute, and its tenants."""
+
+_NO_GPU: Cell = 1, 0, _UNUSABLE, 0, 0
+
+
+def _cell(gpu: Gpu, load: Load) -> Cell:
+    free, cores, tenants = gpu_fit.room_on(gpu, load)
+    unbooked = gpu.memory_mib - load.memory_mib if gpu.in_service else _UNUSABLE
+    return gpu.size_mib or 1, free, unbooked, cores, tenants
 
 
 class NodeTable:
@@ -42,6 +54,7 @@ class NodeTable:
         """Whether any node has had a MIG instance. Until then, nothing looks for them."""
         self._gpus = np.zeros((5, self.width, self.size), np.float32)  # Exact up to 2**24.
         self.total_mib, self.free_mib, self.unbooked_mib, self.free_cores, self.tenants = self._gpus
+        self._cells: list[list[Cell]] = [[]] * self.size
         self._free: dict[str, Numbers] = {}
         self._memos: dict[Hashable, Any] = {}
         for row, node_info in enumerate(self.node_infos):
@@ -52,7 +65,7 @@ class NodeTable:
         twin = copy.copy(self)
         twin.node_infos, twin._gpus = list(self.node_infos), self._gpus.copy()
         twin.total_mib, twin.free_mib, twin.unbooked_mib, twin.free_cores, twin.tenants = twin._gpus
-        twin.ready, twin.state = self.ready.copy(), self.state.copy()
+        twin.ready, twin.state, twin._cells = self.ready.copy(), self.state.copy(), self._cells[:]
         twin.idle_gpus, twin.hot = self.idle_gpus.copy(), self.hot.copy()
         twin._free = {resource: column.copy() for resource, column in self._free.items()}
         return twin
@@ -70,24 +83,33 @@ class NodeTable:
     def update(self, node_info: NodeInfo) -> None:
         if (row := self.row_of.get(node_info.name)) is not None:
             before, self.node_infos[row] = self.node_infos[row], node_info
-            if before.node is not node_info.node or before.inventory is not node_info.inventory:
+            if before.node is node_info.node and before.inventory is node_info.inventory:
+                self._write_loads(row, node_info, before)
+            else:
                 self._memos = {}
-            self._write(row, node_info)
+                self._write(row, node_info)
 
     def _write(self, row: int, node_info: NodeInfo) -> None:
         self.ready[row] = ready = not node_info.unready
         if node_info.inventory and node_info.inventory.has_instances:
             self.any_instances = True
-        cells = [(1, 0, _UNUSABLE, 0, 0)] * self.width
-        idle = 0.0
-        for position, gpu in enumerate(node_info.gpus if ready else ()):
-            load = node_info.load(gpu)
-            total, (free, cores, tenants) = gpu.size_mib or 1, gpu_fit.room_on(gpu, load)
-            unbooked = gpu.memory_mib - load.memory_mib if gpu.in_service else _UNUSABLE
-            cells[position] = total, free, unbooked, cores, tenants
-            idle += free / total
+        cells = [_cell(gpu, node_info.load(gpu)) for gpu in node_info.gpus] if ready else []
+        self._cells[row] = cells = cells + [_NO_GPU] * (self.width - len(cells))
         self._gpus[:, :, row].T[:] = cells
-        self.idle_gpus[row] = idle
+        self._write_sums(row, node_info)
+
+    def _write_loads(self, row: int, node_info: NodeInfo, before: NodeInfo) -> None:
+        """A bind changes one GPU or a few, so the others are left as they are."""
+        self._cells[row] = cells = list(self._cells[row])
+        loads, earlier = node_info.loads, before.loads
+        for position, gpu in enumerate(node_info.gpus if self.ready[row] else ()):
+            if loads.get(gpu.uuid) is not earlier.get(gpu.uuid):
+                self._gpus[:, position, row] = cells[position] = _cell(gpu, node_info.load(gpu))
+        self._write_sums(row, node_info)
+
+    def _write_sums(self, row: int, node_info: NodeInfo) -> None:
+        cells = self._cells[row]
+        self.idle_gpus[row] = sum([cell[1] / cell[0] for cell in cells])
         models = [gpu.model for gpu in node_info.gpus]
         measured = node_info.gpus if node_info.measured else ()
         hot = [at for at, gpu in enumerate(measured) if node_info.is_hot(gpu)]

@@ -98,7 +98,7 @@ class Assigner:
         needed = 0
         if init_shares and ask.container not in self._lasting:
             needed = min(ask.gpus, len(ours))
-        for picked in self._sets(node_info, self._ranked(node_info, gpus, ask, chosen, ours), ask):
+        for picked in self._choices(node_info, gpus, ask, chosen, ours):
             if sum(gpu.uuid in ours for gpu in picked) >= needed:
                 held = tuple(
                     gpu_fit.slice_of(gpu, ask) for gpu in sorted(picked, key=lambda gpu: gpu.index)
@@ -110,6 +110,20 @@ class Assigner:
             self._dead_ends += 1
             if self._dead_ends > _MOST_DEAD_ENDS:
                 break
+
+    def _choices(
+        self, node_info: NodeInfo, gpus: list[Gpu], ask: Ask, chosen: Slices, ours: dict[str, Load]
+    ) -> Iterator[list[Gpu]]:
+        """Where nothing can outrank the favourite, it is tried before the others are ranked."""
+        favourite, inventory = self._favourite, node_info.inventory
+        is_plain = inventory and not (inventory.has_instances or self._shunned)
+        if favourite and is_plain and len(self._asks) == ask.gpus == 1:
+            is_cool = not node_info.is_hot(favourite)
+            if is_cool and any(gpu is favourite for gpu in gpus):
+                if gpu_fit.admits(favourite, node_info.load(favourite), ask):
+                    yield [favourite]
+                gpus = [gpu for gpu in gpus if gpu is not favourite]
+        yield from self._sets(node_info, self._ranked(node_info, gpus, ask, chosen, ours), ask)
 
     def _is_affordable(self, node_info: NodeInfo, chosen: Slices) -> bool:
         if self._headroom is None and not self._quota_left:

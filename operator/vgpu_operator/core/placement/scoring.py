@@ -27,6 +27,7 @@ _COST_OF_A_RANK, _MOST_RANKS = 2, 9
 _COST_OF_YOUTH = 1.2  # For each of the age groups.
 _AGE_GROUPS = 7
 PACKING_RANGE = 10
+_SORTED_FOR_EACH_RATED = 8
 
 _SPREAD = SpreadPolicy()
 
@@ -52,7 +53,7 @@ class Scoring:
     ) -> None:
         """`shunned` has the GPUs that the pod takes only where it must."""
         nodes = ledger.nodes
-        self._rows = rows = np.flatnonzero(candidates)
+        self._rows = rows = candidates.nonzero()[0]
         self._costs = costs = np.zeros(len(rows))
         for prefer in PREFERENCES:
             for weight, scores in prefer(ledger, shape):
@@ -70,7 +71,7 @@ class Scoring:
             costs += _COST_OF_SHARING_WITH_GANG * ~gpus.enough(others, shape.largest_ask.gpus)[rows]
             states = states + (1 << np.arange(nodes.width)) @ shunned
         policy = _SPREAD if shape.spreads_gpus and shape.asks else policy
-        rated = np.flatnonzero(costs < costs.min() + 1)
+        rated = (costs < costs.min() + 1).nonzero()[0]
         if policy.sees_only_room(shape):
             rated = rated[_unlike(states[rows[rated]], policy.most_nodes)]
         # Packing adds up to 1, and then ties go to the node with the least idle GPU.
@@ -92,9 +93,23 @@ class Scoring:
 
 def _unlike(states: Numbers, most: int) -> Numbers:
     """Returns one position for each different state, or an even sample of those."""
-    unlike_the_last = np.flatnonzero(np.concatenate([[True], states[1:] != states[:-1]]))
-    firsts = unlike_the_last[np.sort(np.unique(states[unlike_the_last], return_index=True)[1])]
-    return firsts[:: -(-len(firsts) // most)]
+    unlike_the_last = _sample(_changes_in(states), _SORTED_FOR_EACH_RATED * most)
+    states = states[unlike_the_last]
+    order = states.argsort(kind="stable")
+    firsts = order[_changes_in(states[order])]
+    firsts.sort()
+    return _sample(unlike_the_last[firsts], most)
+
+
+def _changes_in(numbers: Numbers) -> Numbers:
+    """The first position, and each that differs from the one before it."""
+    differs = np.empty(len(numbers), np.bool_)
+    differs[0], differs[1:] = True, numbers[1:] != numbers[:-1]
+    return differs.nonzero()[0]
+
+
+def _sample(numbers: Numbers, most: int) -> Numbers:
+    return numbers[:: -(-len(numbers) // most)]
 
 
 def _packing(

@@ -70,7 +70,7 @@ def suiting(nodes: NodeTable, shape: Shape, ask: Ask) -> Mask:
 
 
 def enough(gpus: Mask, count: int) -> Mask:
-    mask: Mask = gpus.sum(axis=0, dtype=np.int8) >= count
+    mask: Mask = np.add.reduce(gpus.view(np.int8), axis=0, dtype=np.int8) >= count
     return mask
 
 

@@ -3,7 +3,8 @@
 import collections
 import functools
 import math
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 from vgpu_api import mig
 from vgpu_operator.core.model.allocations import Allocation
@@ -16,7 +17,7 @@ _MOST_WITH_MODELS = 512
 _MOST_MODELS = 16  # Each is matched against every kind of node. More count as no constraint.
 _HALF_LIFE = 10_000  # In pods.
 # Where requests are too varied to keep apart, they are rounded to this many steps a doubling.
-_STEPS = (None, 8, 3, 1, 0.5)
+_STEPS = (8, 3, 1, 0.5)
 
 
 class Demand(NamedTuple):
@@ -70,7 +71,9 @@ class Mix:
 
     def __init__(self) -> None:
         self.seen = 0
-        self._counts: list[dict[Demand, float]] = [collections.defaultdict(float) for _ in _STEPS]
+        self._counts = [
+            collections.defaultdict[tuple[Any, ...], float](float) for _ in (1, *_STEPS)
+        ]
 
     def add(self, demand: Demand) -> None:
         for counts, rounded in zip(self._counts, _roundings(demand), strict=True):
@@ -85,33 +88,34 @@ class Mix:
     def shares(self) -> dict[Demand, float]:
         """Returns each demand's share, rounded no more than their number requires."""
         coarsest = self._counts[-1]
-        pinned = any(demand.models or demand.not_models for demand in coarsest)
+        pinned = any(models or not_models for *_, models, not_models in coarsest)
         most = _MOST_WITH_MODELS if pinned else _MOST_EXACT
         if len(counts := self._counts[0]) > most:
             most = _MOST_WITH_MODELS if pinned else _MOST_ROUNDED
             counts = next((each for each in self._counts if len(each) <= most), coarsest)
         kept = sorted(counts, key=lambda demand: (-counts[demand], demand))[:most]
         total = sum(counts[demand] for demand in kept)
-        return {demand: counts[demand] / total for demand in kept}
+        return {Demand(*demand): counts[demand] / total for demand in kept}
 
 
-@functools.lru_cache(maxsize=1024)
-def _roundings(demand: Demand) -> list[Demand]:
-    return [_rounded(demand, steps) if steps else demand for steps in _STEPS]
-
-
-def _rounded(demand: Demand, steps: float) -> Demand:
-    cpu, ram, gpus, mib, percent, cores, models, not_models = demand
-    amounts = _round(mib, 2 * steps), _share(percent, steps), _share(cores, steps)
+def _roundings(demand: Demand) -> Iterator[tuple[Any, ...]]:
+    """Yields its fields at each rounding. Plain tuples are quicker to make than Demands."""
+    cpu, ram, gpus, mib, percent, cores, *models = demand
     if cores == 100:  # It takes the GPU whatever its memory, which rounding could make too large.
-        amounts = 0, 100, 100
-    return Demand(_round(cpu, steps), _round(ram, steps), gpus, *amounts, models, not_models)
+        mib, percent = 0, 100
+    yield demand
+    hosts = zip(_rounded(cpu), _rounded(ram), strict=True)
+    amounts = zip(_rounded(mib, 2), _rounded_share(percent), _rounded_share(cores), strict=True)
+    for host, amount in zip(hosts, amounts, strict=True):
+        yield *host, gpus, *amount, *models
 
 
-def _share(percent: int, steps: float) -> int:
-    return percent if percent == 100 else min(99, _round(percent, 2 * steps))
+@functools.cache
+def _rounded_share(percent: int) -> list[int]:
+    return [100 if percent == 100 else min(99, each) for each in _rounded(percent, 2)]
 
 
 @functools.lru_cache(maxsize=4096)
-def _round(amount: int, steps: float) -> int:
-    return amount and round(2 ** (round(math.log2(amount) * steps) / steps))
+def _rounded(amount: int, finer: int = 1) -> list[int]:
+    doublings = math.log2(amount or 1)
+    return [amount and round(2 ** (round(doublings * finer * n) / (finer * n))) for n in _STEPS]
