@@ -146,6 +146,16 @@ def test_nodes_come_only_for_what_a_resource_quota_leaves():
     assert len(asked_for(*(pod(f"p{n}", memory=40 * GIB) for n in range(9)), cloud=cloud)) == 2
 
 
+def test_an_empty_node_that_only_a_quota_keeps_a_pod_from_does_not_rule_out_its_template():
+    cloud = Cloud([A100])
+    cloud.add(A100)
+    cap = Cap("q", "requests.vgpu.io/gpu", Measure.GPUS, scopes=(), hard=0)
+    cloud.plan.planner.set_caps({"default": [cap]})
+    assert not asked_for(*(whole(name) for name in "abc"), cloud=cloud)
+    cloud.plan.planner.set_caps({})
+    assert list(cloud.review()) == ["c"]
+
+
 def test_no_node_comes_for_an_incomplete_gang_or_a_missing_queue():
     assert not asked_for(*gang_of("g", 2, size=3, gpu=1), member("p", queue="typo", gpu=1))
 
@@ -239,7 +249,8 @@ def test_a_stand_in_has_its_pods_selector_tolerations_and_volumes_zone():
 
 
 def test_the_stand_ins_of_pods_that_avoid_each_other_do_so_too():
-    replicas = [pod(n, gpu=1, labels={"app": "web"}, spec=apart("app", "web")) for n in "ab"]
+    labels = {name: {"app": "web", "statefulset.kubernetes.io/pod-name": name} for name in "ab"}
+    replicas = [pod(n, gpu=1, labels=labels[n], spec=apart("app", "web")) for n in "ab"]
     first, second = asked_for(*replicas).values()
     theirs, peers = terms_of(first, "podAntiAffinity")
     assert (theirs["namespaces"], peers["topologyKey"]) == (("default",), HOSTNAME)
@@ -256,10 +267,13 @@ def test_no_node_comes_in_a_zone_that_is_too_full_for_a_pods_spread():
     assert requirements_of(asked_for(*replicas, cloud=cloud)["b"])[ZONE, "NotIn"] == ["a"]
 
 
-def test_a_claim_brings_a_node_whose_gpus_hold_it():
+@pytest.mark.parametrize("cpus", [[1], [1, 1, 2]], ids=["for one pod", "for three that share it"])
+def test_a_claim_brings_one_node_whose_gpus_hold_it(cpus):
     world, outlooks = World(autoscaling=settings([T4, A100])), []
     try:
-        world.place(world.own(member("p"), dra.devices(dra.gpus(), memory="40Gi")))
+        world.claim("c", dra.devices(dra.gpus(), memory="40Gi"))
+        world.submit(*(dra.naming(member(f"p{n}", cpu=cpu), "c") for n, cpu in enumerate(cpus)))
+        world.run()
         world.planner.review_scale(outlooks.append)
     finally:
         stop_all()

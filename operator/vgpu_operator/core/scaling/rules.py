@@ -27,8 +27,12 @@ def node_terms(ledger: Ledger, shape: Shape, domain: Requirements) -> list[Requi
 
 
 def group_of(pod: PendingPod) -> str:
-    """The stand-ins of one gang, or of one controller's pods, are peers."""
-    own = pod.membership.gang or f"{pod.namespace} {pod.shape.footprint.labels}"
+    """Stand-ins are peers if their pods are of one gang, or have the same rules about others.
+
+    Labels would not do, since those of a StatefulSet's or an Indexed Job's pods all differ.
+    """
+    shape = pod.shape
+    own = pod.membership.gang or f"{pod.namespace} {shape.required_terms} {shape.footprint.ports}"
     return hashlib.sha256(own.encode()).hexdigest()[:16]
 
 

@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Callable, Container, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,8 @@ class ScaleUp:
     def __post_init__(self) -> None:
         self._ledger = self.rehearsal.ledger
         self._asked = collections.Counter[str]()
+        self._shared_claims: set[str] = set()
+        """Those whose GPUs have a place or a stand-in. Their other pods will join that."""
         self._were_empty = [each.name for each in self.rehearsal.autoscaled() if _is_empty(each)]
 
     def deal_with(self, waiting: Waiting) -> None:
@@ -71,18 +73,20 @@ class ScaleUp:
             for pods in first, *([pod] for pod in behind):
                 pacing.checkpoint()
                 each = request._replace(pods=pods)
+                if not self._shared_claims.isdisjoint(shared := _shared_claims_of(pods)):
+                    return
                 has_room = has_room and self._place_whole(each)
                 if not (has_room or self._ask(each)):
                     return
+                self._shared_claims |= shared
 
     def _place_whole(self, request: Request) -> bool:
         play, headroom = self.rehearsal, self.rehearsal.headroom(request.requester)
         placements = domains.place(play.cache, self._ledger, request, play.policy, headroom)
         for _, allocation in placements or ():
             play.book(request.requester, allocation)
-        # It may lack more than its pods tell, and must not keep their nodes for ever.
-        if request.requester.min_resources and self._keeps_autoscaled_nodes(request):
-            self.gathering.add(request.requester.gang)
+        if request.requester.min_resources:  # Its pods may fit, and the gang still lack more.
+            self._note_if_gathering(request)
         return bool(placements)
 
     def _ask(self, request: Request) -> bool:
@@ -98,8 +102,7 @@ class ScaleUp:
             if fits := self._promise(request, rest, choose):
                 self.stand_ins += self._stand_ins(request, rest, fits)
                 self._asked[queue] += len(rest)
-                if self._keeps_autoscaled_nodes(request):
-                    self.gathering.add(request.requester.gang)
+                self._note_if_gathering(request)
                 return True
             play.restore(placed)
         play.restore(start)
@@ -161,25 +164,34 @@ class ScaleUp:
         if not (terms := rules.node_terms(self._ledger, pod.shape, request.node_selector)):
             return []
         shape = pod.shape.unlabelled
-        self.futile.update((shape, name) for name in self._tried_in_vain(pod, terms))
+        # An empty node also refuses a pod that is over its quota, which says nothing of the node.
+        fits = {
+            fit.template.name: fit
+            for fit in self.fits.to(shape)
+            if self.rehearsal.affords(request.requester, pod, fit)
+        }
+        self.futile.update((shape, name) for name in self._tried_in_vain(pod, terms, fits))
         return [
             fit
-            for fit in self.fits.to(shape)
-            if (key := (shape, fit.template.name)) not in self.futile and key not in self.resting
+            for name, fit in fits.items()
+            if (shape, name) not in self.futile and (shape, name) not in self.resting
         ]
 
-    def _tried_in_vain(self, pod: PendingPod, terms: Sequence[Requirements]) -> Iterator[str]:
-        """The templates of empty nodes that would suit its stand-in, but that refuse the pod.
+    def _tried_in_vain(
+        self, pod: PendingPod, terms: Sequence[Requirements], templates: Collection[str]
+    ) -> Iterator[str]:
+        """Those of the templates with an empty node that suits its stand-in, but refuses the pod.
 
         The template may be wrong, or the pod may have a rule that no autoscaler knows. Either way
         another such node would not help, and the autoscaler would add one after another.
         """
         ledger, shape = self._ledger, pod.shape
         empty = [name for name in self._were_empty if _is_empty(ledger.node_info(name))]
-        if not empty:
+        if not (empty and templates):
             return
         nodes = ledger.nodes
-        suited = nodes.only(empty) & node_rules.tolerated(nodes, shape.node_rules)
+        suited = nodes.only(empty) & nodes.label(autoscaling.TEMPLATE).among(templates)
+        suited &= node_rules.tolerated(nodes, shape.node_rules)
         suited &= np.any([nodes.matching(term) for term in terms], axis=0)
         for name, amount in shape.footprint.resources:
             if not name.startswith(names.PREFIX):
@@ -213,10 +225,17 @@ class ScaleUp:
                 group=rules.group_of(pod),
             )
 
-    def _keeps_autoscaled_nodes(self, request: Request) -> bool:
+    def _note_if_gathering(self, request: Request) -> None:
         placed = filter(None, (self._ledger.allocations.get(pod.uid) for pod in request.pods))
         nodes = (self._ledger.node_info(each.node).node for each in placed)
-        return any(node and autoscaling.TEMPLATE in node.labels for node in nodes)
+        gang = request.requester.gang
+        if gang and any(node and autoscaling.TEMPLATE in node.labels for node in nodes):
+            self.gathering.add(gang)
+
+
+def _shared_claims_of(pods: Sequence[PendingPod]) -> set[str]:
+    needs = (need for pod in pods for need in pod.shape.resource_claims)
+    return {need.key for need in needs if need.key and need.asks_for_gpus}
 
 
 def _any_fit(fits: list[TemplateFit]) -> list[TemplateFit]:
