@@ -1,7 +1,8 @@
 """Tells the planner which devices each node has, from ResourceSlices and DeviceTaintRules."""
 
 import collections
-from collections.abc import Callable, Collection, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Collection, Iterable
 
 from vgpu_api import claims
 from vgpu_api.k8s.resource_claims import (
@@ -11,15 +12,17 @@ from vgpu_api.k8s.resource_claims import (
     ResourceSlice,
     ResourceSliceSpec,
 )
-from vgpu_operator.core.model.devices import NO_OFFERS, NOT_LOCAL, Offer, Offers
+from vgpu_operator.core.model.devices import NOT_LOCAL, Offer, Offers
 from vgpu_operator.core.planner import Planner
 
 _Pool = tuple[str, str]
 """A driver, and its name for a pool."""
 
+_IS_NOT_LOCAL = "is in a ResourceSlice without a nodeName"
+
 
 class DeviceOffers:
-    """Keeps the slices by pool, and works out a node's offers anew when a pool there changes."""
+    """Keeps the slices by pool, and works out the offers of only that pool which has changed."""
 
     def __init__(self, planner: Planner, is_adrift: Callable[[DeviceId], bool]) -> None:
         """`is_adrift` says whether a claim that names no one node has the device."""
@@ -27,9 +30,10 @@ class DeviceOffers:
         self._is_adrift = is_adrift
         self._pool_of: dict[str, _Pool] = {}
         self._slices: dict[_Pool, dict[str, ResourceSliceSpec]] = {}
-        self._pools_on: dict[str, set[_Pool]] = {}
         self._rules: dict[tuple[str, str], DeviceTaintRule] = {}
-        self._offers: dict[str, Offers] = {}
+        self._nodes_of: dict[_Pool, Collection[str]] = {}
+        self._parts: dict[str, dict[_Pool, Offers]] = {}
+        """By node, what each pool offers there."""
 
     def slice_seen(self, source: ResourceSlice) -> None:
         if source.spec.driver != claims.DRIVER:
@@ -43,62 +47,65 @@ class DeviceOffers:
             self._rules.pop((version, name), None)
         else:
             self._rules[version, name] = rule
-        self._update(list(self._pools_on))
+        self._update(self._slices)
 
     def devices_changed(self, devices: Iterable[DeviceId]) -> None:
-        self._update(self._nodes_of({(each.driver, each.pool) for each in devices}))
+        self._update({(each.driver, each.pool) for each in devices})
 
     def _set_slice(self, name: str, spec: ResourceSliceSpec | None) -> None:
-        pools = set(filter(None, [self._pool_of.get(name)]))
-        nodes = self._nodes_of(pools)
-        if before := self._pool_of.pop(name, None):
-            del self._slices[before][name]
-            if not self._slices[before]:
-                del self._slices[before]
+        changed = set()
+        if pool := self._pool_of.pop(name, None):
+            changed.add(pool)
+            del self._slices[pool][name]
+            if not self._slices[pool]:
+                del self._slices[pool]
         if spec:
-            pools.add(pool := (spec.driver, spec.pool.name))
+            changed.add(pool := (spec.driver, spec.pool.name))
             self._pool_of[name] = pool
             self._slices.setdefault(pool, {})[name] = spec
-            self._pools_on.setdefault(spec.node_name, set()).add(pool)
-        self._update(nodes | self._nodes_of(pools))
+        self._update(changed)
 
-    def _nodes_of(self, pools: Iterable[_Pool]) -> set[str]:
-        return {spec.node_name for pool in pools for spec in self._slices.get(pool, {}).values()}
+    def _update(self, pools: Iterable[_Pool]) -> None:
+        for pool in pools:
+            by_node = self._offers_of(pool)
+            for node in {*self._nodes_of.pop(pool, ()), *by_node}:
+                self._set_part(node, pool, by_node.get(node))
+            if by_node:
+                self._nodes_of[pool] = by_node.keys()
 
-    def _update(self, nodes: Collection[str]) -> None:
-        for node in nodes:
-            pools = sorted(p for p in self._pools_on.pop(node, ()) if node in self._nodes_of([p]))
-            found = [offer for pool in pools for offer in self._offers_of(pool, node)]
-            offers = Offers(found, is_complete=all(map(self._is_complete, pools)))
-            before = self._offers.pop(node, NO_OFFERS)
-            is_same = (found, offers.is_complete) == (list(before.all), before.is_complete)
-            if pools:
-                self._pools_on[node], self._offers[node] = set(pools), offers
-            if not is_same:
-                self._planner.set_offers(node, offers if pools else None)
+    def _set_part(self, node: str, pool: _Pool, part: Offers | None) -> None:
+        parts = self._parts.setdefault(node, {})
+        before = parts.pop(pool, None)
+        if part:
+            parts[pool] = part
+        if not parts:
+            del self._parts[node]
+        if before and part and (before.all, before.is_complete) == (part.all, part.is_complete):
+            return
+        found = itertools.chain.from_iterable(parts[each].all for each in sorted(parts))
+        offers = Offers(list(found), is_complete=all(each.is_complete for each in parts.values()))
+        self._planner.set_offers(node, offers if parts else None)
 
-    def _newest(self, pool: _Pool) -> list[ResourceSliceSpec]:
-        specs = [spec for _, spec in sorted(self._slices[pool].items())]
+    def _offers_of(self, pool: _Pool) -> dict[str, Offers]:
+        """By node. Only the slices of the pool's newest generation offer anything."""
+        if not (specs := [spec for _, spec in sorted(self._slices.get(pool, {}).items())]):
+            return {}
         generation = max(spec.pool.generation for spec in specs)
-        return [spec for spec in specs if spec.pool.generation == generation]
-
-    def _is_complete(self, pool: _Pool) -> bool:
-        newest = self._newest(pool)
-        return len(newest) == newest[0].pool.resource_slice_count
-
-    def _offers_of(self, pool: _Pool, node: str) -> Iterator[Offer]:
-        newest, of_pool = self._newest(pool), ""
+        newest = [spec for spec in specs if spec.pool.generation == generation]
+        is_complete, flaw = len(newest) == newest[0].pool.resource_slice_count, ""
         names = collections.Counter(device.name for spec in newest for device in spec.devices)
-        if not self._is_complete(pool):
-            of_pool = "is in a pool that lacks some of its ResourceSlices"
+        if not is_complete:
+            flaw = "is in a pool that lacks some of its ResourceSlices"
         elif len(names) < names.total():
-            of_pool = "is in a pool that lists a device twice"
-        elif node == NOT_LOCAL:
-            of_pool = "is in a ResourceSlice without a nodeName"
+            flaw = "is in a pool that lists a device twice"
+        by_node: dict[str, list[Offer]] = {spec.node_name: [] for spec in specs}
         for spec in newest:
-            for device in spec.devices if spec.node_name == node else ():
+            obstacle = flaw or (_IS_NOT_LOCAL if spec.node_name == NOT_LOCAL else "")
+            for device in spec.devices:
                 name = DeviceId(*pool, device.name)
-                yield Offer(name, device, of_pool or self._obstacle_to(name, device))
+                offer = Offer(name, device, obstacle or self._obstacle_to(name, device))
+                by_node[spec.node_name].append(offer)
+        return {node: Offers(found, is_complete=is_complete) for node, found in by_node.items()}
 
     def _obstacle_to(self, name: DeviceId, device: Device) -> str:
         obstacles = {

@@ -10,6 +10,7 @@ from vgpu_api.asks import Ask
 from vgpu_api.k8s.resource_claims import Result
 from vgpu_api.k8s.selectors import NodeSelector
 from vgpu_api.slices import Slices
+from vgpu_operator.core.model.reasons import ClusterEvent
 
 EVERY_DEVICE = 0  # The count of a request for all the devices of a node that match.
 
@@ -53,6 +54,11 @@ class ClaimNeed(NamedTuple):
     @property
     def asks_for_gpus(self) -> bool:
         return bool(self.gpus) and self.allocated is None and not self.follows
+
+    @property
+    def retry_on(self) -> ClusterEvent:
+        """No other pod can cure a `problem`. Its pod is parsed again when the claim changes."""
+        return ClusterEvent.NONE if self.problem else ClusterEvent.CLAIMS
 
 
 class ClaimRef(NamedTuple):

@@ -58,8 +58,7 @@ class Borrowers:
             self._units |= _units_with(self._usage, [member])
         unit = self._units[member.uid]
         if member.resource_claims:  # Its slices may be freed only with all the claim's pods.
-            its = (u for u in self._index.all_of(member.queue).units if member in u.members)
-            unit = min(its, key=lambda each: len(each.members), default=unit)
+            unit = self._index.unit_of(member) or unit
         top = self._usage.tree.path(unit.queue)[-1].name
         return self._loan(unit, reservation, covered=self._index.cover(top).uids)
 
@@ -138,6 +137,4 @@ def _units_with(usage: QueueUsage, pods: Sequence[Allocation]) -> Mapping[str, U
     """By UID, the smallest unit of each of these pods, and of the others of their gang."""
     placed = (each for each in usage.gang(pods[0].membership.gang) if each.is_charged)
     members = {each.uid: each for each in (*placed, *pods)}.values()
-    found = units.of_works(coverage.works_of(usage, members))
-    largest_first = sorted(found, key=lambda unit: -len(unit.members))
-    return {each.uid: unit for unit in largest_first for each in unit.members}
+    return units.smallest_by_pod(units.of_works(coverage.works_of(usage, members)))

@@ -46,7 +46,7 @@ def lasting_obstacle(cache: Cache, request: Request) -> Diagnosis | None:
         for need in pod.shape.resource_claims:
             queue = request.requester.queue
             if problem := resource_claims.problem(cache.ledger, pod.shape, need, queue):
-                causes = frozenset([Reason(problem, ClusterEvent.CLAIMS)])
+                causes = frozenset([Reason(problem, need.retry_on)])
                 return Diagnosis(Code.CLAIM_NOT_READY, f"Waiting for a claim: {problem}.", causes)
     nodes, needs_gpus = cache.vacant.nodes, any(pod.shape.asks for pod in request.pods)
     if not nodes.size or (needs_gpus and not nodes.ready.any()):

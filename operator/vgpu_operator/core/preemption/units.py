@@ -125,6 +125,14 @@ class UnitIndex:
         """Returns every unit of the leaf, whatever its priority and its protection."""
         return self._usage.memo(("all", leaf), leaf, lambda: Bucket(0, _units(self._works(leaf))))
 
+    def unit_of(self, member: Allocation) -> Unit | None:
+        """The smallest that has this pod. None where that cannot be evicted now."""
+        leaf = member.queue
+        by_pod = self._usage.memo(
+            ("by pod", leaf), leaf, lambda: smallest_by_pod(self.all_of(leaf).units)
+        )
+        return by_pod.get(member.uid)
+
     def preemptible(self, leaf: str) -> list[Bucket]:
         """Returns the lowest priority first."""
 
@@ -177,10 +185,10 @@ def _with_sharers(units: list[Unit]) -> list[Unit]:
     """The slices of a shared claim are freed only once all its pods have gone with its bearer."""
     holding = [unit for unit in units if any(member.resource_claims for member in unit.members)]
     sharers: dict[str, dict[str, Unit]] = {}
-    for unit in sorted(holding, key=lambda unit: -len(unit.members)):  # A pod's smallest is last.
-        for member in unit.members:
-            for hold in member.resource_claims:
-                sharers.setdefault(hold.key, {})[member.uid] = unit
+    smallest = smallest_by_pod(holding)
+    for member in members_of(holding):
+        for hold in member.resource_claims:
+            sharers.setdefault(hold.key, {})[member.uid] = smallest[member.uid]
     widened = {}
     for unit in pacing.paced(holding):
         holds = ((member, hold) for member in unit.members for hold in member.resource_claims)
@@ -205,6 +213,12 @@ def of_works(works: list[Work]) -> Iterable[Unit]:
         )
         for work in pacing.paced(works)
     )
+
+
+def smallest_by_pod(units: Iterable[Unit]) -> dict[str, Unit]:
+    """By UID. A surplus pod is in two units: its own, and that of its whole gang."""
+    largest_first = sorted(units, key=lambda unit: -len(unit.members))
+    return {member.uid: unit for unit in largest_first for member in unit.members}
 
 
 def in_buckets(units: Iterable[Unit]) -> list[Bucket]:

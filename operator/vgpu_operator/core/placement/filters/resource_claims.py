@@ -29,9 +29,7 @@ def check(ledger: Ledger, query: Query) -> Iterator[Verdict]:
         if need.follows and not holders:
             why = f"no pod of its gang has room for claim {need.key}"
         if why:
-            yield Verdict(
-                Reason(f"of no use while {why}", ClusterEvent.CLAIMS), ~nodes.everywhere()
-            )
+            yield Verdict(Reason(f"of no use while {why}", need.retry_on), ~nodes.everywhere())
         if need.gpus:
             yield Verdict(gpus.NOT_READY, nodes.ready)
             yield Verdict(TAKES_NO_CLAIMS, _taking_claims(nodes))
