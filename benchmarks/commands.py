@@ -36,7 +36,7 @@ async def fill(cluster, pods):
     for n, manifest in enumerate(manifests):
         manifest["metadata"]["namespace"] = f"team-{n % NAMESPACES}"
     await cluster.submit(builders.pod("waiter", gpu=9), *manifests)
-    operator = await cluster.start_operator("--kube-qps=2000")
+    operator = await cluster.start_operator()
     unbound = {"fieldSelector": "spec.nodeName="}
     while len(await cluster.kube.list_cached(paths.PODS, dict, unbound)) > 1:
         await asyncio.sleep(3)

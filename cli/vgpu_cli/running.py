@@ -1,6 +1,9 @@
 """Runs a command, and turns the errors that a person can fix into one line."""
 
-from collections.abc import Coroutine
+import contextlib
+import gc
+import os
+from collections.abc import Coroutine, Iterator
 from typing import Any, NoReturn, TypeVar
 
 import typer
@@ -20,6 +23,18 @@ def run(command: Coroutine[Any, Any, None]) -> None:
         uvloop.run(command)
     except (InvalidError, SetupError, KubeError) as error:
         fail(str(error))
+
+
+@contextlib.contextmanager
+def briefly() -> Iterator[None]:
+    """For a command that makes many objects, keeps nearly all of them, and exits."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy would start one for each core.
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()  # Or else Python goes through them all as it exits.
+        gc.enable()
 
 
 async def unless_interrupted(job: Coroutine[Any, Any, T]) -> T:

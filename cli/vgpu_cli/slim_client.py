@@ -1,25 +1,39 @@
-"""Loads kubernetes-asyncio without its generated APIs, and with only the models that we ask for.
+"""Loads only what we use of kubernetes-asyncio: its reader of kubeconfigs, and single models.
 
-Its packages import all of them, at 30 MiB and most of a second. That counts in the agent, which
-runs on every node, and in commands that people wait for.
+Its packages import every generated API and model, at 30 MiB and most of a second. That counts in
+the agent, which runs on every node, and in commands that people wait for.
 """
 
 import functools
 import importlib
 import importlib.util
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 _PACKAGES = ("kubernetes_asyncio", "kubernetes_asyncio.client", "kubernetes_asyncio.client.models")
+_CA_FILE = "SSL_CERT_FILE"
 
 
 def load() -> None:
     """Call it before anything imports the package, and only in a process that is all ours."""
     root, client, _ = map(_empty, _PACKAGES)
     root.client = client
+    _empty("urllib3")  # It is imported for a method that nothing calls.
     client.Configuration = importlib.import_module(".configuration", client.__name__).Configuration
-    client.ApiClient = importlib.import_module(".api_client", client.__name__).ApiClient
+    client.ApiClient = None
+    _import_aiohttp()
+
+
+def _import_aiohttp() -> None:
+    """It would parse the system's CAs twice, for defaults. Each request has a context of ours."""
+    chosen = os.environ.get(_CA_FILE)
+    os.environ[_CA_FILE] = os.devnull
+    importlib.import_module("aiohttp")
+    del os.environ[_CA_FILE]
+    if chosen is not None:
+        os.environ[_CA_FILE] = chosen
 
 
 def _empty(name: str) -> Any:

@@ -12,6 +12,7 @@ from tests.support.dra import devices, gpus, naming, nic, nics
 from vgpu_api import names
 from vgpu_api.k8s.resource_claims import PCIE_ROOT
 from vgpu_api.slices import Slice
+from vgpu_cli.views import gpus as status
 from vgpu_operator.core.model.policies import Cap, Measure
 from vgpu_operator.core.model.reasons import Code
 
@@ -293,3 +294,11 @@ def test_a_claim_that_only_another_schedulers_pod_has_is_still_charged(world):
     world.remove("a")
     world.collect()
     assert (world.booked_mib(), world.view.used_by("default")) == (600, 600)
+
+
+def test_status_names_a_claim_without_a_pod_once(world):
+    world.node("n")
+    shared(world, member("a"))
+    world.remove("a")
+    lines = status.draw(status.report(world.successor().handlers, [], None))
+    assert "\n".join(lines).count("claim default/c (600 MiB, 30%)") == 1

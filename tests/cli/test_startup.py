@@ -1,4 +1,4 @@
-"""What the long-running commands say when they cannot work."""
+"""What the commands load as they start, and what they say when they cannot work."""
 
 import pytest
 import typer.main
@@ -54,3 +54,23 @@ async def test_without_nvml_the_agent_says_so_and_waits(cluster):
     assert "libnvidia-ml.so.1 was not found" in status["conditions"][0]["message"]
     assert "use --simulate" in agent.log
     assert not await agent.probe("readyz")
+
+
+@pytest.mark.parametrize(
+    ("command", "unneeded"),
+    [
+        (["status"], {"aiohttp.web", "cryptography", "grpc", "kopf", "prometheus_client", "rich"}),
+        (["explain", "p"], {"aiohttp.web", "cryptography", "kopf", "prometheus_client", "rich"}),
+        (["top"], {"numpy", "rich"}),
+        (["doctor"], {"numpy", "rich"}),
+        (["check"], {"aiohttp", "cryptography", "rich"}),
+    ],
+)
+async def test_a_command_loads_no_large_library_that_it_does_not_use(
+    cluster, monkeypatch, command, unneeded
+):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    _, output = await cluster.vgpu(*command)
+    loaded = {line.rpartition("|")[2].strip() for line in output.splitlines()}
+    assert "typer" in loaded
+    assert not loaded & unneeded

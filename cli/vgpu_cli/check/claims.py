@@ -19,7 +19,7 @@ from vgpu_api.k8s.resource_claims import (
 from vgpu_cli.check.files import Manifest
 from vgpu_operator.parsing import claim_specs
 from vgpu_operator.parsing.claim_specs import Claimed
-from vgpu_operator.webhook.claims import admit_claim
+from vgpu_operator.webhook import claim_defaulting
 
 _CLAIM, _TEMPLATE = "ResourceClaim", "ResourceClaimTemplate"
 _OTHER_GPU_CLASSES = ("gpu.nvidia.com", "mig.nvidia.com", "hami-core-gpu.project-hami.io")
@@ -88,7 +88,7 @@ class ClaimSpecs:
         elif manifest.kind in (_CLAIM, _TEMPLATE):
             if not (version := manifest.body["apiVersion"]).endswith("/v1"):
                 raise InvalidError(f"vgpu does not read {version}; write resource.k8s.io/v1")
-            warnings = admit_claim(manifest.body)
+            warnings = claim_defaulting.admit(manifest.body)
             model = ResourceClaim if manifest.kind == _CLAIM else ResourceClaimTemplate
             source = msgspec.convert(manifest.body, model)
             key = f"{source.metadata.namespace or namespace}/{manifest.name}"

@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
-from vgpu_cli import flags
+from vgpu_cli import flags, running
 
 _NOT_ALL_JUDGED = 3
 
 
+@running.briefly()
 def check(
     paths: Annotated[
         list[Path] | None,

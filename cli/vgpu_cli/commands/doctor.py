@@ -5,6 +5,7 @@ import typer
 from vgpu_cli import flags, running, slim_client
 
 
+@running.briefly()
 def doctor(
     probe: Annotated[
         list[str] | None,

@@ -6,6 +6,7 @@ from vgpu_api.errors import InvalidError
 from vgpu_cli import flags, running, slim_client
 
 
+@running.briefly()
 def explain(
     pod: Annotated[
         str | None,

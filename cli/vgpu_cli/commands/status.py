@@ -5,6 +5,7 @@ import typer
 from vgpu_cli import flags, running, slim_client
 
 
+@running.briefly()
 def status(
     nodes: Annotated[list[str] | None, typer.Argument(help="Only these nodes.")] = None,
     namespace: flags.Namespace = None,

@@ -14,6 +14,7 @@ class Grouping(enum.StrEnum):
     QUEUE = "queue"
 
 
+@running.briefly()
 def top(
     by: Annotated[
         Grouping, typer.Option(case_sensitive=False, help="What each row is for.")
@@ -33,8 +34,6 @@ def top(
     """Show what pods have booked and what they use, the most wasteful first."""
     slim_client.load()
 
-    import gc
-
     from vgpu_api.client.kubeconfig import Target
     from vgpu_api.k8s import duration
     from vgpu_cli.top import reading, report, table
@@ -46,5 +45,4 @@ def top(
         cluster = await reading.read(target, namespace, everywhere=all_namespaces)
         printing.show(report.of(cluster, by, idle_after_s), output, table.draw)
 
-    gc.disable()  # It makes many objects, keeps them all, and exits.
     running.run(command())

@@ -192,7 +192,7 @@ async def _autoscalers(kube: Kube) -> list[Autoscaler]:
 
 async def _status_maps(kube: Kube) -> list[Object]:
     named = {"fieldSelector": "metadata.name=cluster-autoscaler-status"}
-    return await kube.list("/api/v1/configmaps", Object, named)
+    return await kube.list_cached("/api/v1/configmaps", Object, named)
 
 
 async def _flags(kube: Kube) -> dict[str, list[str]]:

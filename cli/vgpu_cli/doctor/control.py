@@ -20,7 +20,27 @@ from vgpu_cli.doctor.findings import OPERATOR_LOG, REINSTALL, Finding, error, ok
 
 _OLDEST_KUBERNETES = 30
 _POLICIES = ("vgpu-pods", "vgpu-bindings", "vgpu-agents", "vgpu-quota-order")
+_LEASES = "/apis/coordination.k8s.io/v1/leases"
 _RENEWAL_WITHIN_S = 6
+_LOOKS_PER_S = 20
+
+
+class _Container(msgspec.Struct):
+    """A container, of which only the image is read."""
+
+    image: str
+
+
+class _Spec(msgspec.Struct):
+    """A pod's `spec`."""
+
+    containers: list[_Container]
+
+
+class _Pod(msgspec.Struct):
+    """Each GPU node has one, so little is kept of it."""
+
+    spec: _Spec
 
 
 async def versions(kube: Kube) -> AsyncIterator[Finding]:
@@ -37,8 +57,8 @@ async def versions(kube: Kube) -> AsyncIterator[Finding]:
         if missing := _fields(ours["spec"]["versions"]) - _fields(served):
             state = f"lacks the field {min(missing)}" if applied else "is missing"
             yield error(f"The CRD {name} {state}.", "Run: kubectl apply -f crds/")
-    running = await kube.list(paths.PODS, Body, installed.selecting("operator", "agent"))
-    if len(images := {pod["spec"]["containers"][0]["image"] for pod in running}) > 1:
+    running = await kube.list_cached(paths.PODS, _Pod, installed.selecting("operator", "agent"))
+    if len(images := {pod.spec.containers[0].image for pod in running}) > 1:
         yield warning(
             f"The operator and the agents run different images: {', '.join(sorted(images))}.",
             "Let the upgrade finish: kubectl rollout status -n vgpu-system ds/vgpu-agent",
@@ -104,15 +124,15 @@ async def leader(kube: Kube) -> AsyncIterator[Finding]:
 
     async def holders() -> dict[str, Body]:
         named = {"fieldSelector": f"metadata.name={names.LEASE}"}
-        leases = await kube.list("/apis/coordination.k8s.io/v1/leases", Body, named)
+        leases = await kube.list_cached(_LEASES, Body, named)
         return {each["metadata"]["namespace"]: each.get("spec", {}) for each in leases}
 
     before = await holders()
     renewed: dict[str, Body] = {}
-    for _ in range(4 * _RENEWAL_WITHIN_S):
+    for _ in range(_LOOKS_PER_S * _RENEWAL_WITHIN_S):
         if len(renewed) == len(before):
             break
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(1 / _LOOKS_PER_S)
         renewed = {ns: spec for ns, spec in (await holders()).items() if spec != before.get(ns)}
     leaders = {ns: who for ns, spec in renewed.items() if (who := spec.get("holderIdentity"))}
     if not leaders:

@@ -9,8 +9,6 @@ from vgpu_api import text
 from vgpu_api.client.failures import KubeError
 from vgpu_cli.views.printing import Report
 
-_MOST_NAMED = 5
-
 OPERATOR_LOG = "kubectl logs -n vgpu-system deploy/vgpu-operator"
 AGENT_LOG = "kubectl logs -n vgpu-system -l app.kubernetes.io/component=agent --prefix"
 REINSTALL = "Install the chart again, or apply manifests/vgpu.yaml."
@@ -62,17 +60,12 @@ def cannot_check(refusal: KubeError) -> Finding:
     return error(f"Cannot check: {refusal}", fixes.get(refusal.status, "Try again."))
 
 
-def some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
 def draw(diagnosis: Diagnosis) -> Iterator[str]:
     colours = {Level.OK: "green", Level.WARNING: "yellow", Level.ERROR: "red"}
     for each in diagnosis.findings:
         level = typer.style(f"{each.level:8}", fg=colours[each.level])
         yield f"{level} {each.check:12} {text.printable(each.message)}"
         if each.nodes:
-            yield f"{'':21} On: {text.printable(some(each.nodes))}"
+            yield f"{'':21} On: {text.printable(text.some(each.nodes))}"
         if each.fix:
             yield f"{'':21} Fix: {text.printable(each.fix)}"

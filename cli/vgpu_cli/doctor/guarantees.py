@@ -7,8 +7,9 @@ from vgpu_api import names
 from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.k8s.policies import VGPUQueue
+from vgpu_api.text import some
 from vgpu_api.vgpunodes import VGPUNode
-from vgpu_cli.doctor.findings import Finding, ok, some, warning
+from vgpu_cli.doctor.findings import Finding, ok, warning
 from vgpu_cli.doctor.nodes import Fleet
 from vgpu_operator.core.model.queue_tree import DEFAULT, ROOT, QueueTree, gpus
 from vgpu_operator.parsing import nodes, policies
@@ -22,10 +23,10 @@ async def check(kube: Kube, fleet: Awaitable[Fleet]) -> AsyncIterator[Finding]:
 
 def judge(tree: QueueTree, vgpunodes: Iterable[VGPUNode]) -> list[Finding]:
     """There is no finding where nothing is guaranteed."""
+    if not any(queue.guaranteed_in_all for queue in tree.declared.values()):
+        return []
     found = [*_invalid(tree), *_unmet(tree, vgpunodes), *_open_to_all(tree)]
-    if found or not any(queue.guaranteed_in_all for queue in tree.declared.values()):
-        return found
-    return [ok("The GPUs in service cover every guarantee.")]
+    return found or [ok("The GPUs in service cover every guarantee.")]
 
 
 def _invalid(tree: QueueTree) -> Iterator[Finding]:

@@ -45,8 +45,8 @@ class Fleet(NamedTuple):
 
 async def survey(kube: Kube) -> Fleet:
     nodes, listed, daemonset = await asyncio.gather(
-        kube.list(paths.NODES, objects.Node),
-        kube.list(paths.VGPUNODES, VGPUNode),
+        kube.list_cached(paths.NODES, objects.Node),
+        kube.list_cached(paths.VGPUNODES, VGPUNode),
         installed.agents(kube),
     )
     label = daemonset.pod_spec.get("nodeSelector", {}) if daemonset else {names.ENABLED: "true"}

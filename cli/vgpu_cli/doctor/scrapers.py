@@ -51,7 +51,7 @@ async def _prometheuses(kube: Kube) -> dict[str, Client]:
     found = {}
     for selector in _SELECTORS:
         running = {"labelSelector": selector, "fieldSelector": "status.phase=Running"}
-        for pod in await kube.list(paths.PODS, Body, running):
+        for pod in await kube.list_cached(paths.PODS, Body, running):
             metadata, address = pod["metadata"], pod["status"].get("podIP")
             if not address:
                 continue

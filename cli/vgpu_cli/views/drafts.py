@@ -26,7 +26,7 @@ def explain(
     Each is judged against the cluster as it is, but those of one gang are judged together.
     The `inputs` may have their claims and templates.
     """
-    if (claims := cluster.claim_specs(inputs)).errors:
+    if (claims := _claim_specs(cluster, inputs)).errors:
         raise InvalidError(claims.errors[0])
     drafts = [_admitted(cluster, claims, each, number) for number, each in enumerate(written)]
     admitted = [draft[0] for draft in drafts if not isinstance(draft, Explanation)]
@@ -49,9 +49,15 @@ def explain(
 
 def refused(cluster: Snapshot, written: list[Draft]) -> list[Explanation]:
     """Explains only those that the webhook would refuse, which takes no view of the cluster."""
-    claims = cluster.claim_specs(())
+    claims = _claim_specs(cluster, ())
     drafts = (_admitted(cluster, claims, each, number) for number, each in enumerate(written))
     return [draft for draft in drafts if isinstance(draft, Explanation)]
+
+
+def _claim_specs(cluster: Snapshot, inputs: Iterable[Manifest]) -> ClaimSpecs:
+    known = cluster.handlers.claims
+    stored = *known.items.values(), *cluster.claim_templates
+    return ClaimSpecs(inputs, cluster.namespace, stored, known.classes.values())
 
 
 def _admitted(

@@ -1,6 +1,7 @@
 """Each GPU, with its health and the pods that share it."""
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 import typer
@@ -14,13 +15,14 @@ from vgpu_cli.views.queues import QueueReport
 from vgpu_cli.views.reservations import ReservationReport
 from vgpu_operator.core.model.allocations import Allocation, Owner, State
 from vgpu_operator.core.model.node_info import NodeInfo
-from vgpu_operator.core.model.nodes import Gpu
 from vgpu_operator.status import vgpunode_status
 from vgpu_operator.watch.event_handlers import EventHandlers
 
 _BAR = 10
 _RESERVATION = "reservation"
 _CLAIM = "claim"
+_READY = typer.style("ready", fg="green")
+_NOT_READY = typer.style("not ready", fg="red")
 
 
 class Holder(Report, kw_only=True):
@@ -31,6 +33,9 @@ class Holder(Report, kw_only=True):
     cores: int
     kept: str = ""
     """A "fence" or a "hold" for a pod that is not there yet, a "reservation", or a "claim"."""
+
+    def by_size(self) -> tuple[int, str]:
+        return -self.memory_mib, self.pod
 
     def __str__(self) -> str:
         if self.kept == _RESERVATION:
@@ -98,14 +103,20 @@ def report(handlers: EventHandlers, names: Sequence[str], namespace: str | None)
     )
 
 
-def holders_of(node: NodeInfo, gpu: Gpu, namespace: str | None = None) -> list[Holder]:
-    holders = (
-        Holder(pod=each.key, memory_mib=load.memory_mib, cores=load.cores, kept=_kept_by(each))
-        for each in node.allocations.values()
-        if (load := each.loads.get(gpu.uuid))
-        and (namespace in (None, each.namespace) or not each.namespace)
-    )
-    return sorted(holders, key=lambda holder: (-holder.memory_mib, holder.pod))
+def holders_of(
+    allocations: Iterable[Allocation], namespace: str | None = None
+) -> dict[str, list[Holder]]:
+    """By the GPU's UUID, the largest first."""
+    by_gpu: dict[str, list[Holder]] = {}
+    for each in allocations:
+        if namespace in (None, each.namespace) or not each.namespace:
+            pod, kept = each.key, _kept_by(each)
+            for uuid, load in each.loads.items():
+                holder = Holder(pod=pod, memory_mib=load.memory_mib, cores=load.cores, kept=kept)
+                by_gpu.setdefault(uuid, []).append(holder)
+    for holders in by_gpu.values():
+        holders.sort(key=Holder.by_size)
+    return by_gpu
 
 
 def _kept_by(allocation: Allocation) -> str:
@@ -118,8 +129,9 @@ def _kept_by(allocation: Allocation) -> str:
 
 def _node(node: NodeInfo, source: VGPUNode, namespace: str | None) -> NodeReport:
     node_info = node.settled
-    summary = vgpunode_status.summary(node_info, source.status)
     reasons = {gpu.uuid: gpu.reason for gpu in source.status.gpus}
+    holders = holders_of(node_info.allocations.values(), namespace)
+    kept_for = holders_of((a for a in node.allocations.values() if a.is_tentative), namespace)
     gpus = [
         GpuReport(
             index=gpu.index,
@@ -130,19 +142,19 @@ def _node(node: NodeInfo, source: VGPUNode, namespace: str | None) -> NodeReport
             cordoned=gpu.cordoned,
             reason=reasons[gpu.uuid],
             memory_mib=gpu.memory_mib,
-            booked_memory_mib=node_info.load(gpu).memory_mib,
+            booked_memory_mib=load.memory_mib,
             foreign_mib=gpu.foreign_mib,
-            booked_cores=node_info.load(gpu).cores,
-            holders=holders_of(node_info, gpu, namespace),
-            kept_for=[each for each in holders_of(node, gpu, namespace) if each.kept],
+            booked_cores=load.cores,
+            holders=holders.get(gpu.uuid, []),
+            kept_for=kept_for.get(gpu.uuid, []),
         )
-        for gpu in node_info.gpus
+        for gpu, load in zip(node_info.gpus, map(node_info.load, node_info.gpus), strict=True)
     ]
     return NodeReport(
         name=node_info.name,
         ready=not node_info.unready,
-        reason=summary["reason"],
-        model=summary["model"],
+        reason=vgpunode_status.reason_of(node_info, source.status),
+        model=vgpunode_status.model_of(node_info, source.status),
         enforcement=source.status.enforcement,
         gpus=gpus,
     )
@@ -152,16 +164,11 @@ def draw(status: Status) -> Iterator[str]:
     if not status.nodes:
         yield "No VGPUNodes. The agent runs on nodes labelled vgpu.io/enabled=true."
     for node in status.nodes:
-        state = (
-            typer.style("ready", fg="green") if node.ready else typer.style("not ready", fg="red")
-        )
+        state = _READY if node.ready else _NOT_READY
         facts = text.printable(", ".join(filter(None, (node.model, node.enforcement, node.reason))))
         yield f"{typer.style(node.name, bold=True)}  {state}  {facts}"
         if node.gpus:
-            header = ("GPU", "HEALTH", "MEMORY (MiB)", "COMPUTE", "PODS")
-            yield from printing.table(
-                [header, *(r for gpu in node.gpus for r in _rows(gpu))], indent="  "
-            )
+            yield from printing.table(list(_rows(node.gpus)), indent="  ")
         yield ""
     if status.queues:
         yield from queues.draw(status.queues)
@@ -175,19 +182,24 @@ def draw(status: Status) -> Iterator[str]:
         yield f"To see why: vgpu explain {status.waiting[0]}"
 
 
-def _rows(gpu: GpuReport) -> Iterator[tuple[str, ...]]:
-    holders = [str(holder) for holder in (*gpu.holders, *gpu.kept_for)]
-    if gpu.foreign_mib:
-        holders.append(f"outside any slice ({gpu.foreign_mib} MiB)")
-    health = "unhealthy" if not gpu.healthy else "cordoned" if gpu.cordoned else "healthy"
-    memory = (
-        f"{_bar(gpu.booked_memory_mib, gpu.memory_mib)} {gpu.booked_memory_mib}/{gpu.memory_mib}"
-    )
-    compute = f"{_bar(gpu.booked_cores, 100)} {gpu.booked_cores}%"
-    name = f"{gpu.index}:{gpu.mig.position} {gpu.mig.profile}" if gpu.mig else str(gpu.index)
-    yield name, health, memory, compute, holders[0] if holders else "-"
-    for holder in holders[1:]:
-        yield "", "", "", "", holder
+def _rows(gpus: list[GpuReport]) -> Iterator[tuple[str, ...]]:
+    yield "GPU", "HEALTH", "MEMORY (MiB)", "COMPUTE", "PODS"
+    for gpu in gpus:
+        holders = list(map(str, gpu.holders + gpu.kept_for))
+        if gpu.foreign_mib:
+            holders.append(f"outside any slice ({gpu.foreign_mib} MiB)")
+        health = "unhealthy" if not gpu.healthy else "cordoned" if gpu.cordoned else "healthy"
+        name = f"{gpu.index}:{gpu.mig.position} {gpu.mig.profile}" if gpu.mig else str(gpu.index)
+        memory, compute = _gauges(gpu.booked_memory_mib, gpu.memory_mib, gpu.booked_cores)
+        yield name, health, memory, compute, holders[0] if holders else "-"
+        for holder in holders[1:]:
+            yield "", "", "", "", holder
+
+
+@functools.cache
+def _gauges(booked_mib: int, memory_mib: int, cores: int) -> tuple[str, str]:
+    memory = f"{_bar(booked_mib, memory_mib)} {booked_mib}/{memory_mib}"
+    return memory, f"{_bar(cores, 100)} {cores}%"
 
 
 def _bar(part: int, whole: int) -> str:

@@ -1,6 +1,6 @@
 """Prints a report as text, JSON or YAML."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
@@ -25,9 +25,9 @@ def show(report: Any, output: Format, draw: Callable[[Any], Iterable[str]]) -> N
         typer.echo("\n\n".join("\n".join(draw(part)) for part in parts))
 
 
-def table(rows: Sequence[Sequence[str]], *, indent: str = "") -> Iterator[str]:
+def table(rows: Sequence[Sequence[str]], *, indent: str = "") -> list[str]:
     """Never wrapped, like kubectl's, so that grep finds whole rows."""
-    cells = [[text.printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield indent + "  ".join(map(str.ljust, row, widths)).rstrip()
+    if not "".join(map("".join, rows)).isprintable():
+        rows = [[text.printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

@@ -9,8 +9,6 @@ from vgpu_api.client.kubeconfig import Target
 from vgpu_api.errors import InvalidError, SetupError
 from vgpu_api.k8s.objects import Object
 from vgpu_api.k8s.resource_claims import ResourceClaimTemplate
-from vgpu_cli.check.claims import ClaimSpecs
-from vgpu_cli.check.files import Manifest
 from vgpu_cli.views import reader
 from vgpu_cli.views.reader import Reader
 from vgpu_operator.core.planner import Planner
@@ -35,11 +33,6 @@ class Snapshot(NamedTuple):
         if (found := self.policies.classes.items.get(name)) is None:
             raise InvalidError(f"there is no PriorityClass {name}")
         return {"priority": found.value, "preemptionPolicy": found.preemption_policy}
-
-    def claim_specs(self, inputs: Iterable[Manifest]) -> ClaimSpecs:
-        known = self.handlers.claims
-        stored = *known.items.values(), *self.claim_templates
-        return ClaimSpecs(inputs, self.namespace, stored, known.classes.values())
 
     def require_whole(self, what: str, instead: str) -> None:
         if not self.is_whole:

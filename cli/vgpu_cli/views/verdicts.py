@@ -162,11 +162,12 @@ def _node_report(verdict: NodeVerdict) -> NodeReport:
 
 def _holders(node_info: NodeInfo) -> list[Holder]:
     totals: dict[tuple[str, str], Holder] = {}
-    for holder in (holder for gpu in node_info.gpus for holder in gpus.holders_of(node_info, gpu)):
+    by_gpu = gpus.holders_of(node_info.allocations.values())
+    for holder in (holder for gpu in node_info.gpus for holder in by_gpu.get(gpu.uuid, ())):
         if (total := totals.setdefault((holder.pod, holder.kept), holder)) is not holder:
             total.memory_mib += holder.memory_mib
             total.cores += holder.cores
-    return sorted(totals.values(), key=lambda holder: (-holder.memory_mib, holder.pod))
+    return sorted(totals.values(), key=Holder.by_size)
 
 
 def _place(node: str, held: Slices) -> str:

@@ -67,24 +67,33 @@ def _as_json(value: object) -> Any:
 
 def summary(node_info: NodeInfo, status: VGPUNodeStatus) -> dict[str, Any]:
     gpus, loads, unready = node_info.gpus, node_info.loads.values(), node_info.unready
-    model = ", ".join(dict.fromkeys(gpu.model for gpu in gpus))
     booked_mib = sum(load.memory_mib for load in loads)
     largest_mib = 0 if unready else max(gpu.free_mib(node_info.load(gpu)) for gpu in gpus)
-    faults = [f"GPU {gpu.number}: {gpu.reason}" for gpu in status.gpus if gpu.reason]
     cordoned = {gpu.uuid for gpu in gpus if gpu.cordoned}
     cordons = [gpu.number for gpu in status.gpus if gpu.uuid in cordoned]
     if unknown := node_info.inventory and node_info.inventory.unknown_cordons:
         cordons.append(f"{unknown[0]} (no such GPU)")
-        faults.append(f"spec.cordonedGPUs has {unknown[0]}, which names no GPU here")
     return {
         "ready": str(not unready),
-        "reason": "; ".join(
-            filter(None, (unready, *(each.message for each in status.conditions), *faults))
-        ),
-        "model": f"{model} (simulated)" if status.simulated else model,
+        "reason": reason_of(node_info, status),
+        "model": model_of(node_info, status),
         "gpus": f"{sum(gpu.healthy for gpu in gpus)}/{len(gpus)}",
         "memory": f"{format_mib(booked_mib)}/{format_mib(sum(gpu.memory_mib for gpu in gpus))}",
         "cores": f"{sum(load.cores for load in loads)}/{100 * len(gpus)}",
         "largest": f"{largest_mib}Mi",  # Exact, so that it can be asked for as it is written.
         "pods": sum(bool(allocation.slices) for allocation in node_info.allocations.values()),
     } | ({"cordoned": ",".join(cordons)} if cordons else {})
+
+
+def reason_of(node_info: NodeInfo, status: VGPUNodeStatus) -> str:
+    """Why the node is not ready, and whatever else is wrong with it."""
+    reasons = [node_info.unready, *(each.message for each in status.conditions)]
+    reasons += [f"GPU {gpu.number}: {gpu.reason}" for gpu in status.gpus if gpu.reason]
+    if unknown := node_info.inventory and node_info.inventory.unknown_cordons:
+        reasons.append(f"spec.cordonedGPUs has {unknown[0]}, which names no GPU here")
+    return "; ".join(filter(None, reasons))
+
+
+def model_of(node_info: NodeInfo, status: VGPUNodeStatus) -> str:
+    model = ", ".join({gpu.model: None for gpu in node_info.gpus})
+    return f"{model} (simulated)" if status.simulated else model

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 
 import msgspec
 
@@ -11,20 +11,17 @@ from vgpu_api import claims, names
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_api.client.kube import Kube
-from vgpu_api.errors import UnsupportedError
 from vgpu_api.k8s.objects import Body, Model
 from vgpu_api.k8s.pods import Pod, PodClaim
 from vgpu_api.k8s.resource_claims import (
-    Config,
     DeviceClaim,
     DeviceClass,
-    Opaque,
     ResourceClaim,
     ResourceClaimTemplate,
 )
 from vgpu_operator.parsing import claim_specs, limits
 from vgpu_operator.parsing.claim_specs import Classes
-from vgpu_operator.webhook import reviews
+from vgpu_operator.webhook import claim_defaulting, reviews
 from vgpu_operator.webhook.reviews import Reviewer, Step
 
 # Helm makes a template after the Deployment that names it, and so does a file in that order.
@@ -58,7 +55,8 @@ class ClaimReviewer:
     async def prepare(self, step: str, review: bytes) -> Callable[[], bytes]:
         """Returns the work that is left. Raises ValueError where `review` is no AdmissionReview."""
         if step == "claims":
-            return functools.partial(reviews.answer, Step(admit_claim, is_pod=False), review)
+            of_claim = Step(claim_defaulting.admit, is_pod=False)
+            return functools.partial(reviews.answer, of_claim, review)
         request = msgspec.json.decode(review, type=_Review).request
         pod, classes = request.object, {}
         entries = pod.spec.resource_claims[: limits.MOST_CLAIMS]
@@ -97,37 +95,3 @@ class ClaimReviewer:
             for each in pod.spec.resource_claims
             if each.name not in specs
         ]
-
-
-def admit_claim(body: Body) -> list[str]:
-    """Changes a claim or a template in place and returns warnings, or raises InvalidError.
-
-    While its feature gate is off, the API server drops `capacity` without a word, and the request
-    would be for a whole GPU. So its amounts are copied into the parameters.
-    """
-    spec = body.get("spec") or {}
-    written = (spec.get("spec") or spec).get("devices") or {}
-    devices = msgspec.convert(written, DeviceClaim)
-    for name, exactly in claim_specs.gpu_requests(devices).items():
-        if exactly.capacity and exactly.capacity.requests:
-            parameters = claims.parameters_for(exactly.capacity.requests)
-            if (entry := Config(Opaque(claims.DRIVER, parameters), (name,))) not in devices.config:
-                # An update is refused unless the bytes are the same, and a patch sorts the keys.
-                copied = msgspec.json.decode(msgspec.json.encode(entry, order="sorted"))
-                written["config"] = [*(written.get("config") or ()), copied]
-    claim_specs.asks_of(devices := msgspec.convert(written, DeviceClaim), {})
-    try:
-        claim_specs.check(devices)
-    except UnsupportedError as error:
-        return [f"a pod with this claim will stay Pending: {error}"]
-    return list(_overridden(devices))
-
-
-def _overridden(devices: DeviceClaim) -> Iterator[str]:
-    ours = [each for each in devices.config if each.opaque and each.opaque.driver == claims.DRIVER]
-    for name in claim_specs.gpu_requests(devices):
-        if sum(name in (each.requests or [name]) for each in ours) > 1:
-            yield (
-                f"request {name} is given amounts in several places, and only its capacity or else "
-                "the last config counts; give them all in one"
-            )

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 _LEASE_S = 12  # A standby takes over when the Lease has not changed for this long.
 _TRUST_S = 8  # The leader writes for this long after it began a renewal that succeeded.
-_RENEW_EVERY_S = 2
+_RENEW_EVERY_S = 0.5  # `vgpu doctor` waits to see a renewal.
 _POLL_EVERY_S = 0.5
 _REQUEST_S = 4
 

@@ -5,14 +5,17 @@ import collections
 import enum
 import logging
 from collections.abc import Awaitable, Callable, Hashable
+from typing import TYPE_CHECKING
 
 from vgpu_api import names
 from vgpu_api.client.events import Event
 from vgpu_api.client.failures import KubeError
 from vgpu_api.client.kube import Kube
 from vgpu_api.process import tasks
-from vgpu_operator.writing.election import Election
-from vgpu_operator.writing.throttle import Throttle
+
+if TYPE_CHECKING:  # `vgpu status` loads this file, and needs no web server and no metrics.
+    from vgpu_operator.writing.election import Election
+    from vgpu_operator.writing.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +38,7 @@ class Lane(enum.Enum):
 class Outbox:
     """Jobs that report something. A newer job replaces an older one with the same key."""
 
-    def __init__(self, kube: Kube, throttle: Throttle, election: Election) -> None:
+    def __init__(self, kube: Kube, throttle: "Throttle", election: "Election") -> None:
         self.kube = kube
         self._throttle = throttle
         self._election = election
