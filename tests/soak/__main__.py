@@ -35,6 +35,9 @@ parser.add_argument(
 parser.add_argument(
     "--lag-s", type=float, default=2, help="how long an operator may take to act on a change"
 )
+parser.add_argument(
+    "--stop-after", type=int, default=1, help="how many violations end the run before its time"
+)
 options = parser.parse_args()
 if options.nodes < 3 or options.pods < 1:
     parser.error("it takes at least three nodes and one pod")

@@ -4,7 +4,7 @@ import collections
 import statistics
 
 from tests.soak import neighbours
-from tests.soak.records import CPUS, NICS, POOL, excess, load_of, mib_of
+from tests.soak.records import CPUS, NICS, POOL, excess, load_of, mib_of, slices_in
 
 MIB = 2**20
 MOST_NEW_TASKS = 3  # A scrape, or a sweep that happens to be under way.
@@ -23,12 +23,26 @@ def unplaced(auditor):
             yield f"left waiting: there is room for {', '.join(pod.name for pod in pods)}"
 
 
+def ungrown(auditor):
+    """Each growth for which there is room."""
+    rules = auditor.rules
+    for pod in auditor.pods.values():
+        if pod.waits_to_grow and auditor.resizes.is_resizable(pod):
+            wanted = [each._replace(mib=pod.wanted_mib) for each in pod.slices["main"]]
+            now, grown = pod.load(pod.slices), pod.load(pod.slices | {"main": wanted})
+            kept = (each.load for each in auditor.fences if each.owner is not pod)
+            taken = sum(kept, auditor.booked) + grown - now
+            has_room = not any(excess(taken, gpu, rules.gpus[gpu]) for gpu, _, _ in wanted)
+            if has_room and _is_allowed(auditor, pod, [grown], instead_of=now):
+                yield f"left waiting: there is room for {pod.name} to grow"
+
+
 def misbooked(auditor, samples):
     """Compares the leader's metrics, as (name, labels, value), with a recount of the pods."""
     reported = {
         (name, labels.get("gpu") or labels.get("queue")): value for name, labels, value in samples
     }
-    due = {("vgpu_holds", None): 0, ("vgpu_fences", None): len(_fenced(auditor))}
+    due = {("vgpu_holds", None): 0, ("vgpu_fences", None): _count_fences(auditor)}
     for uuid in auditor.rules.gpus:
         due["vgpu_gpu_booked_memory_bytes", uuid] = auditor.booked[uuid, "mib"] * MIB
         due["vgpu_gpu_booked_cores", uuid] = auditor.booked[uuid, "cores"]
@@ -39,10 +53,16 @@ def misbooked(auditor, samples):
             yield f"misbooked: the leader has {key} at {reported.get(key)}, and the pods at {value}"
 
 
-def kept_grants(auditor, node, uids):
-    for uid in uids:
-        is_held = uid in auditor.pods and auditor.pods[uid].holds
-        if not (is_held or uid in auditor.claims.allocated):
+def wrong_grants(auditor, node, grants):
+    """Compares what an agent holds the containers to with what their pods have booked."""
+    for grant in grants:
+        if (pod := auditor.pods.get(uid := grant["uid"])) and pod.holds:
+            name = grant["container"]
+            if (held := slices_in({"containers": {name: grant["slices"]}}))[name] != pod.slices[
+                name
+            ]:
+                yield f"wrong slice: {pod.name} has {pod.slices}, but its agent holds it to {held}"
+        elif uid not in auditor.claims.allocated:
             yield f"misbooked: the agent on {node} keeps a grant for {uid}, which is gone"
 
 
@@ -65,18 +85,19 @@ def new_memory(name, samples):
         yield f"leak: {name} grew from {early:.0f} to {late:.0f} MiB"
 
 
-def _fenced(auditor):
+def _count_fences(auditor):
     """A top-level queue may have one fence in each pool, and a gang's can lie in several."""
     rules, pools = auditor.rules, collections.defaultdict(set)
-    for owner, _, load in auditor.fences:
+    growths = [each for each in auditor.fences if each.owner.node]
+    for owner, _, load in (each for each in auditor.fences if not each.owner.node):
         request = rules.path(owner.queue)[-1], owner.gang or owner.uid
         pools[request].update(rules.gpus[uuid].pool for uuid, _ in load)
-    return {(top, frozenset(its)) for (top, _), its in pools.items()}
+    return len({(top, frozenset(its)) for (top, _), its in pools.items()}) + len(growths)
 
 
 def _requests(auditor):
     def ungated(pods):
-        return [pod for pod in pods.values() if pod.waits and not pod.gated]
+        return [pod for pod in pods.values() if pod.waits and not (pod.gated or pod.is_foreign)]
 
     yield from ([pod] for pod in ungated(auditor.pods) if not pod.gang)
     for gang in auditor.gangs.values():
@@ -87,19 +108,19 @@ def _requests(auditor):
 
 def _domains(auditor, pod):
     """The sets of nodes, one of which must hold the whole request."""
-    zones = auditor.rules.zones
-    if not pod.in_one_zone:
-        return [list(zones)]
-    taken = {zones[each.node] for each in auditor.gangs[pod.gang].pods.values() if each.holds}
-    return [[n for n in zones if zones[n] == zone] for zone in taken or set(zones.values())]
+    if not pod.topology:
+        return [list(auditor.rules.nodes)]
+    values = {name: labels[pod.topology] for name, labels in auditor.rules.nodes.items()}
+    taken = {values[each.node] for each in auditor.gangs[pod.gang].pods.values() if each.holds}
+    return [[n for n in values if values[n] == value] for value in taken or set(values.values())]
 
 
 def _fits(auditor, pods, nodes):
     rules, added = auditor.rules, []
     bound = [(pod, pod.node) for pod in auditor.pods.values() if pod.holds]
-    around = neighbours.Surroundings(bound, bound, set(rules.zones))
+    around = neighbours.Surroundings(bound, bound, set(rules.nodes))
     fences = [each for each in auditor.fences if not _may_pass(pods[0], each.owner)]
-    kept = [(fence.owner, fence.node) for fence in fences]
+    kept = [(fence.owner, fence.node) for fence in fences if fence.owner.waits]
     for pod in pods:
         taken = sum(added + [fence.load for fence in fences], auditor.booked)
         for node in nodes:
@@ -119,7 +140,7 @@ def _fits(auditor, pods, nodes):
 
 def _may_pass(pod, owner):
     """Where a pod of the owner's kind would fit behind a fence, so would the owner."""
-    is_own = pod is owner or (pod.gang and pod.gang == owner.gang)
+    is_own = pod is owner or (pod.gang and pod.gang == owner.gang and owner.waits)
     return is_own or (pod.queue == owner.queue and pod.priority > owner.priority)
 
 
@@ -140,12 +161,15 @@ def _load_on(rules, taken, pod, node):
     return own
 
 
-def _is_allowed(auditor, pod, loads):
+def _is_allowed(auditor, pod, loads, instead_of=None):
+    def more(measure):
+        return sum(map(measure, loads)) - measure(instead_of or {})
+
     rules = auditor.rules
-    charge, quota = sum(map(rules.charge, loads)), rules.quotas_mib.get(pod.namespace)
-    if quota is not None and auditor.namespaces[pod.namespace] + sum(map(mib_of, loads)) > quota:
+    charge, quota = more(rules.charge), rules.quotas_mib.get(pod.namespace)
+    if quota is not None and auditor.namespaces[pod.namespace] + more(mib_of) > quota:
         return False
-    in_pool = sum(rules.charge(load, POOL) for load in loads)
+    in_pool = more(lambda load: rules.charge(load, POOL))
     for name in rules.path(pod.queue):
         queue = rules.queues[name]
         if queue.limit is not None and auditor.queues[name] + charge > queue.limit:

@@ -4,15 +4,16 @@ No fault excuses anything here: a Binding of a deposed leader counts like any ot
 """
 
 import collections
-import re
-import time
 
 from tests.soak.claims import Claims
+from tests.soak.evictions import Evictions
 from tests.soak.failures import Failures
 from tests.soak.neighbours import Neighbours
 from tests.soak.nodes import NodeHistory
-from tests.soak.records import AGENTS, CPUS, MIN_RUNTIME_S, NICS, POOL, Fence, Pod, excess, mib_of
+from tests.soak.records import AGENTS, NICS, POOL, Fence, Pod, excess, mib_of
 from tests.soak.reservations import Reservations
+from tests.soak.resizes import Resizes
+from tests.soak.rivals import Rivals
 
 
 class Gang:
@@ -58,6 +59,8 @@ class Auditor:
         self.rules = rules
         self.lag_s = lag_s
         self.violations = []
+        self.note = lambda what: None
+        """Gets what is no violation, but worth a look."""
         self.tally = collections.Counter()
         self.failures = Failures(self)
         self.features = collections.Counter()
@@ -68,15 +71,17 @@ class Auditor:
         self.neighbours = Neighbours(self)
         self.reservations = Reservations(self)
         self.claims = Claims(self)
+        self.evictions = Evictions(self)
+        self.resizes = Resizes(self)
+        self.rivals = Rivals(self)
         self.gangs = collections.defaultdict(Gang)
         self.booked = collections.Counter()
-        self._cpus = collections.Counter()
         self.nics = collections.Counter()
         self._sharers = collections.Counter()
         self.queues = collections.Counter()
         self.queues_in_pool = collections.Counter()
         self.namespaces = collections.Counter()
-        self._as_bound = {}
+        self.as_bound = {}
         self._landed = {}
         self._admissions = collections.deque()
         self._granted = {}
@@ -84,7 +89,7 @@ class Auditor:
     @property
     def fences(self):
         return [
-            Fence(pod, name, pod.load(slices))
+            Fence(pod, name, pod.load(slices) - pod.load(pod.slices))
             for name, node in self.nodes.items()
             for uid, slices in node.fences.items()
             if (pod := self.pods.get(uid))
@@ -101,11 +106,9 @@ class Auditor:
         fenced, replaced = node.fences.keys(), node.replaced
         node.see_vgpunode(kind, body)
         self.features["fences"] += len(node.fences.keys() - fenced)
+        grown = (self.pods.get(uid) for uid in node.fences.keys() - fenced)
+        self.features["fences for a growth"] += sum(bool(pod and pod.node) for pod in grown)
         self.features["fences for a replacement"] += len(node.replaced - replaced)
-
-    def see_event(self, kind, body):
-        if kind == "ADDED" and (rule := re.search(r", by (\S+):", body["message"])):
-            self.features[f"evictions by {rule[1]}"] += 1
 
     def see_pod(self, kind, body):
         pod = Pod(body)
@@ -119,23 +122,24 @@ class Auditor:
         if kind != "DELETED":
             self.pods[pod.uid] = pod
             self._count(pod, 1)
+        self.tally["created"] += before is None
         if pod.is_foreign:
-            self.features["pods of another scheduler"] += before is None
-        elif pod.node and pod.uid not in self._as_bound:
-            self._as_bound[pod.uid] = pod
+            self.rivals.see(before, pod)
+        elif pod.node and pod.uid not in self.as_bound:
+            self.as_bound[pod.uid] = pod
             self._judge_binding(pod)
-        elif pod.node and pod.slices != self._as_bound[pod.uid].slices:
-            self.flag("wrong slice", f"the slices of {pod.name} have changed")
+        elif before:
+            self.resizes.see(before, pod)
+            if pod.uid in self._granted and pod.slices != before.slices:
+                self._granted[pod.uid] &= pod.load(pod.slices)
         if pod.phase == "Failed" and before and before.phase != "Failed":
             self.tally["failed at admission"] += 1
             self._judge_admissions()
             self.failures.judge(pod, self._landed[pod.uid], had_run=pod.uid in self._granted)
         left = bool(before and before.stays) and (kind == "DELETED" or not pod.stays)
-        self.tally["evicted"] += left and pod.evicted
-        if left and pod.evicted and pod.is_foreign:
-            self.features["evictions of another scheduler's pods"] += 1
-        elif left and pod.evicted and not pod.gang:
-            self._judge_age(pod)
+        was_alive = before and (before.stays or before.waits)
+        if pod.evicted and was_alive and (kind == "DELETED" or pod.terminating):
+            self.evictions.see_eviction(pod)
         if pod.gang:
             self._follow_gang(pod, gone=kind == "DELETED", left=left)
         self._judge_admissions()
@@ -143,6 +147,10 @@ class Auditor:
     def admitted(self, admission):
         self._admissions.append(admission)
         self._judge_admissions()
+
+    def resolve_doubts(self):
+        for part in self.neighbours, self.reservations, self.evictions:
+            part.resolve_doubts()
 
     def loose_ends(self):
         """What may be so for a while, but must not stay so."""
@@ -154,11 +162,12 @@ class Auditor:
                 yield f"stuck: {pod.name} neither runs on {pod.node} nor leaves"
         for pod in self.neighbours.doubted:
             yield f"in doubt: the neighbours of {pod.name}"
-        yield from self.reservations.loose_ends()
-        yield from self.claims.loose_ends()
+        for part in self.reservations, self.claims, self.evictions, self.resizes, self.rivals:
+            yield from part.loose_ends()
         for name, node in self.nodes.items():
             for uid in [*node.fences, *node.replaced]:
-                if uid not in self.pods or not self.pods[uid].waits:
+                pod = self.pods.get(uid)
+                if not (pod and (pod.waits or pod.waits_to_grow)):
                     yield f"stuck: {name} has a fence for {uid}, which does not wait"
         for admission in self._admissions:
             yield f"wrong slice: {admission.node} admitted {admission.uid}, which was never bound"
@@ -178,8 +187,6 @@ class Auditor:
             self.booked.update({key: sign * amount for key, amount in load.items()})
             self.namespaces[pod.namespace] += sign * mib_of(load)
             self.nics[pod.node] += sign * pod.has_nic
-        if pod.holds and not pod.is_foreign:  # The other scheduler's pods do not look for room.
-            self._cpus[pod.node] += sign * pod.cpus
         is_charged = pod.stays and self._is_first_or_last(("stays", pod.booking), sign)
         for queue in self.rules.path(pod.queue) if is_charged else ():
             self.queues[queue] += sign * self.rules.charge(load)
@@ -198,7 +205,11 @@ class Auditor:
         self._landed[pod.uid] = tries[-1]
         self.neighbours.judge(pod, tries[0])
         self.reservations.judge(pod)
-        self._judge_zone(pod, tries[0])
+        self.rivals.judge(pod, tries[0])
+        self._judge_domain(pod, tries[0])
+        if pod.replaces:
+            self.evictions.judge_successor(pod)
+        self.features["binds of a Job's pods"] += bool(pod.job)
         self.features["binds of a gang's replacement"] += pod.name.endswith("-again")
         gpus = self.rules.gpus
         for name, ask in pod.asks.items():
@@ -213,11 +224,13 @@ class Auditor:
         self.features["binds that name a pool"] += bool(pod.pool)
         self.features["binds with a claim"] += bool(pod.claim)
         self.features["binds that join a claim"] += self._sharers["holds", pod.booking] > 1
-        self._judge_gpus("overbooked", pod, self.booked)
         if self.nics[pod.node] > NICS:
             self.flag("overbooked", f"with {pod.name}, {pod.node} has too few network cards")
-        if self._cpus[pod.node] > CPUS:
-            self.flag("overbooked", f"with {pod.name}, {pod.node} has too few CPUs")
+        self.judge_amounts(pod)
+
+    def judge_amounts(self, pod):
+        """For a pod that has just been bound, or has grown."""
+        self._judge_gpus("overbooked", pod, self.booked)
         for queue in self.rules.path(pod.queue):
             used, limit = self.queues[queue], self.rules.queues[queue].limit
             if limit is not None and used > limit:
@@ -229,27 +242,22 @@ class Auditor:
         if quota is not None and used > quota:
             self.flag("over quota", f"{pod.name} takes {pod.namespace} to {used} MiB of {quota}")
 
-    def _judge_zone(self, pod, sent):
-        if not pod.in_one_zone:
+    def _judge_domain(self, pod, sent):
+        self.features["binds in a gang that prefers one rack"] += pod.has_a_wish
+        if not (key := pod.topology):
             return
-        self.features["binds in a gang's one zone"] += 1
+        self.features[f"binds in a gang's one {key.partition('/')[2]}"] += 1
         for other in self.gangs[pod.gang].pods.values():
-            # The zone of a Node that is missing cannot be known.
+            # The labels of a Node that is missing cannot be known.
             if other.stays and not other.evicted and other.uid != pod.uid:
                 is_known = self.nodes[other.node].is_there(self._landed[other.uid].heard_until)
-                if is_known and self.rules.zones[other.node] != self.rules.zones[sent.node]:
-                    self.flag("split gang", f"{pod.name} and {other.name} are in two zones")
-
-    def _judge_age(self, pod):
-        """It counts from the Binding's departure, so the pod was no older than this."""
-        if least_s := MIN_RUNTIME_S.get(pod.queue):
-            self.features["evictions after a minRuntime"] += 1
-            if (age_s := time.monotonic() - self.sent[pod.uid][0].at) < least_s:
-                self.flag("too young", f"{pod.name} was evicted after {age_s:.1f} s")
+                domains = {self.rules.domain(node, key) for node in (other.node, sent.node)}
+                if is_known and len(domains) > 1:
+                    self.flag("split gang", f"{pod.name} and {other.name} differ in {key}")
 
     def _judge_admissions(self):
         """A kubelet can hear of a Binding before we do."""
-        while self._admissions and (pod := self._as_bound.get(self._admissions[0].uid)):
+        while self._admissions and (pod := self.as_bound.get(self._admissions[0].uid)):
             admission = self._admissions.popleft()
             self.tally["admitted"] += 1
             given = admission.slices
@@ -259,9 +267,10 @@ class Auditor:
             )
             if (admission.node, given) != (pod.node, pod.slices) or not visible:
                 self.flag("wrong slice", f"{pod.name} has {pod.slices}, but got {given}")
-            self._granted[pod.uid] = pod.load(given)
+            # A claim is prepared again after a reboot, and its pod may have shrunk by then.
+            self._granted.setdefault(pod.uid, pod.load(given))
             uids = self._granted.keys() & {pod.uid, *admission.beside}
-            running = {self._as_bound[uid].booking: self._granted[uid] for uid in uids}
+            running = {self.as_bound[uid].booking: self._granted[uid] for uid in uids}
             self._judge_gpus("overgranted", pod, sum(running.values(), collections.Counter()))
 
     def _judge_gpus(self, rule, pod, load):

@@ -57,7 +57,8 @@ class Claims:
             reserved.update(pod.uid for pod in pods)
             if {pool for pool, _ in dra.devices_in(claim)} != {pod.node for pod in pods}:
                 yield f"wrong slice: claim {name} has its devices on another node than its pods"
-            if (held := _slices_of(claim)) and any(pod.slices["main"] != held for pod in pods):
+            first = (self._auditor.as_bound[pod.uid].slices for pod in pods)  # Before any resize.
+            if (held := _slices_of(claim)) and any(each["main"] != held for each in first):
                 yield f"wrong slice: a pod of claim {name} repeats other slices than {held}"
         for pod in self._auditor.pods.values():
             if pod.holds and pod.claim and pod.uid not in reserved:

@@ -3,6 +3,7 @@
 SIGUSR1 restores those that end something, so that no timer hides a fault while the cluster rests.
 """
 
+import importlib
 import runpy
 import signal
 from unittest import mock
@@ -10,12 +11,16 @@ from unittest import mock
 _CORE = "vgpu_operator.core"
 _FOR_THE_WHOLE_RUN_S = {
     "nominations.starvation.STARVED_AFTER_S": 3,
+    "nominations.growth_fences.STARVED_AFTER_S": 3,
+    "moves.open_moves.PATIENCE_S": 15,
+    "model.moves.PERIOD_S": 20,
     "nominations.replacements.KEPT_S": 3,
     "queue.broken_gangs.PATIENCE_S": 2,
     "queue.partial_gangs.PATIENCE_S": 10,
 }
 _UNTIL_THE_SIGNAL_S = {
     "nominations.starvation.LIFETIME_S": 8,
+    "nominations.growth_fences.LIFETIME_S": 8,
     "nominations.nominator.PATIENCE_S": 4,
     "cache.queue_usage.SHELTER_S": 3,
 }
@@ -30,6 +35,7 @@ def shorten(waits):
 
 
 if __name__ == "__main__":
+    importlib.import_module(f"{_CORE}.planner")  # Or a later import would copy a shortened wait.
     shorten(_FOR_THE_WHOLE_RUN_S)
     passing = shorten(_UNTIL_THE_SIGNAL_S)
     signal.signal(signal.SIGUSR1, lambda *_: [patch.stop() for patch in passing])

@@ -7,7 +7,17 @@ import random
 from typing import NamedTuple
 
 from tests.soak import claims
-from tests.soak.records import CLAIM, HOSTNAME, INSTANCES, POOL, ZONE, Claim
+from tests.soak.records import (
+    CLAIM,
+    HOSTNAME,
+    IDLE_AFTER_S,
+    INSTANCES,
+    POOL,
+    RACK,
+    WORKS,
+    ZONE,
+    Claim,
+)
 from tests.support import dra
 from tests.support.builders import container, pod
 
@@ -15,6 +25,7 @@ FINALIZER = "soak.test/lingers"
 
 _LEAVES = ("research", "serving", "batch", "default", "default")
 _MANY_CPUS = 40
+RESIZES_MIB = 256, 1000, 2048, 3500, 6000, 12_000, 14_000, 30_000
 
 
 class Job(NamedTuple):
@@ -28,6 +39,8 @@ class Job(NamedTuple):
     ending: str = "force"
     replacement: dict | None = None  # For a member that the gang loses once it has started.
     claim: dict | None = None  # The ResourceClaim that its pods share.
+    manifest: dict | None = None  # The Job from which the Job controller makes the pods.
+    resizes: tuple[tuple[int, float], ...] = ()  # Each size, and how long it stands.
 
 
 def mix(seed, nodes):
@@ -37,7 +50,53 @@ def mix(seed, nodes):
             yield _foreign(name, dice.choice(nodes), dice)
         else:
             job = _ours(name, dice)
-            yield _with_claims(job, claiming) if dra.IS_SERVED and claiming.random() < 0.2 else job
+            if dra.IS_SERVED and claiming.random() < 0.2:
+                job = _with_claims(job, claiming)
+            yield _with_a_life(job, dice)
+
+
+def _with_a_life(job, dice):
+    """Some are real Jobs, some resize, and some run for long enough to be found idle."""
+    first = job.pods[0]
+    if not job.claim and dice.random() < 0.08:
+        sizes = dice.choices(RESIZES_MIB, k=dice.randint(1, 3))
+        job = job._replace(resizes=tuple((mib, dice.uniform(0.1, 8)) for mib in sizes))
+    may_idle = first["metadata"]["labels"]["vgpu.io/queue"] in IDLE_AFTER_S and dice.random() < 0.2
+    if may_idle:
+        job = job._replace(runs_s=dice.uniform(6, 16))
+    if (may_idle or job.resizes) and dice.random() < 0.4:
+        for each in filter(None, [*job.pods, job.replacement]):
+            each["metadata"]["labels"][WORKS] = "yes"
+    are_alike = all(each["spec"]["containers"] == first["spec"]["containers"] for each in job.pods)
+    if are_alike and not (job.gated_s or job.replacement) and dice.random() < 0.15:
+        return job._replace(
+            manifest=_manifest_of(job, dice), runs_s=job.runs_s + dice.uniform(0, 8)
+        )
+    return job
+
+
+def _manifest_of(job, dice):
+    metadata, count = job.pods[0]["metadata"], len(job.pods)
+    labels, annotations = dict(metadata["labels"]), dict(metadata["annotations"])
+    del labels["index"]
+    if "vgpu.io/gang-topology" in annotations:  # Successors to a surplus could be a second core.
+        count = int(annotations["vgpu.io/gang-min"])
+    if dice.random() < 0.7:
+        annotations["vgpu.io/movable"] = "true"
+    template = {
+        "metadata": {
+            "labels": labels,
+            "annotations": annotations,
+            "finalizers": metadata.get("finalizers"),
+        },
+        "spec": job.pods[0]["spec"] | {"restartPolicy": "Never"},
+    }
+    mode = dice.choice(["Indexed", "NonIndexed"])
+    spec = {"completionMode": mode, "completions": count, "parallelism": count}
+    return {
+        "metadata": {"name": job.name, "namespace": metadata["namespace"]},
+        "spec": spec | {"template": template},
+    }
 
 
 def _with_claims(job, dice):
@@ -64,8 +123,8 @@ def _with_claims(job, dice):
 
 
 def _foreign(name, node, dice):
-    """Another scheduler has bound it. It leaves too few CPUs for some of our pods."""
-    spec = {"schedulerName": "default-scheduler", "nodeName": node}
+    """It is for kube-scheduler, and leaves too few CPUs for some of our pods."""
+    spec = {"schedulerName": "default-scheduler", "nodeSelector": {HOSTNAME: node}}
     body = pod(f"{name}-00", container(cpu=_MANY_CPUS), spec=spec)
     return Job(name, [body], patience_s=10, runs_s=dice.uniform(5, 25))
 
@@ -79,8 +138,10 @@ def _ours(name, dice):
         labels["vgpu.io/gang"], annotations["vgpu.io/gang-min"] = name, str(size)
         count = size + dice.choice([0, 0, 2])
         # With that much surplus, a second core could start elsewhere while the first is evicted.
-        if count < 2 * size and dice.random() < 0.4:
-            annotations["vgpu.io/gang-topology"] = ZONE
+        if count < 2 * size and dice.random() < 0.5:
+            annotations["vgpu.io/gang-topology"] = dice.choice([ZONE, RACK])
+        if annotations.get("vgpu.io/gang-topology") != RACK and dice.random() < 0.3:
+            annotations["vgpu.io/gang-topology-preferred"] = RACK
     elif rule or dice.random() < 0.05:
         count = dice.randint(2, 4)
     if dice.random() < 0.08:

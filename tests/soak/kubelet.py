@@ -44,6 +44,11 @@ class ReportingKubelet(Kubelet):
                 await self._patch_status(paths.pod(AGENTS, f"agent-{self._node}"), agent_status)
             await asyncio.sleep(_RELIST_S)
 
+    def _next_to_admit(self):
+        pod = super()._next_to_admit()
+        self._machine.end_processes()
+        return pod
+
     def _is_due(self, pod):
         """After a reboot, it also fails pods that had been running."""
         outcome = self._outcomes.get(pod.metadata.uid, {}).get("status", {})

@@ -71,7 +71,8 @@ class Link(Proxy):
                 del self._open_since[watch]
 
     async def _interfere(self, request, forward):
-        if is_binding(request):
+        is_real = is_binding(request) and "dryRun" not in request.query  # Not the probe of a bar.
+        if is_real:
             body, heard_until = await request.json(), min(map(self._heard_until, self._last_heard))
             uid, node = body["metadata"]["uid"], body["target"]["name"]
             self._auditor.see_binding(Sent(uid, node, time.monotonic(), heard_until))
@@ -79,14 +80,14 @@ class Link(Proxy):
             self.turned_away += 1
             status = {"kind": "Status", "code": 429, "message": "too many requests"}
             return web.json_response(status, status=429, headers={"Retry-After": "1"})
-        if self._stall and is_binding(request):
+        if self._stall and is_real:
             caught, over = self._stall
             caught.set()
             await over.wait()
             self.late_answers.append((response := await forward()).status)
             return response
         response = await forward()
-        if self._lossy and is_binding(request) and response.status == 201:
+        if self._lossy and is_real and response.status == 201:
             self.replies_lost += 1
             return hang_up(request)
         return response

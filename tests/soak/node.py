@@ -1,8 +1,10 @@
 """One machine: the real agent, simulated GPUs, and a stand-in kubelet that keeps records."""
 
 import asyncio
+import collections
 import contextlib
 import datetime
+import itertools
 import json
 import re
 import shutil
@@ -10,33 +12,34 @@ import subprocess
 import sys
 import time
 
-import yaml
-
 from tests.soak.kubelet import ReportingKubelet
-from tests.soak.records import INSTANCES, POOL, WITH_MIG, ZONE, Admission
+from tests.soak.records import INSTANCES, POOL, WITH_MIG, WORKING_MIB, WORKS, Admission
 from tests.support.cluster import Program
 from vgpu_agent.state import write_atomically
-from vgpu_cli.local.kubelet import node_manifest
+from vgpu_cli.demo.kubelet import proc_root
+from vgpu_cli.local.kubelet import container_id, node_manifest
 
 _GRACE_S = 30
-_IN_MIG_MODE = {"model": "A100-40GB", "mig": list(INSTANCES)}
 
 
 class Node:
     """One machine, which the faults stop and start in parts."""
 
-    def __init__(self, name, zone, models, *, kube, processes, link, on_admission):
+    def __init__(self, name, labels, models, *, kube, processes, link, on_admission):
         self.name = name
         self.models = models
         self.offered = sum(len(INSTANCES) if each == WITH_MIG else 1 for each in models)
         self.manifest = node_manifest(name)
-        self.manifest["metadata"]["labels"][ZONE] = zone
         self.pool = POOL if "A100-80GB" in models else ""
-        self.manifest["metadata"]["labels"][POOL] = "true" if self.pool else "false"
+        self.manifest["metadata"]["labels"] |= labels | {POOL: "true" if self.pool else "false"}
+        self.gpus = []
+        """As its VGPUNode lists them, once the agent has started."""
         self.lock = asyncio.Lock()
         self.folder = processes.folder / name
         self.host_root = self.folder / "host"
         self.host_root.mkdir(parents=True)
+        self._proc = proc_root(self.folder)
+        self._pids, self._processes_of = itertools.count(1000), {}
         self.simulate()
         flags = [
             "agent",
@@ -45,6 +48,7 @@ class Node:
             f"--state-dir={self.folder / 'state'}",
             f"--simulate={self.folder / 'gpus.yaml'}",
             f"--host-root={self.host_root}",
+            f"--proc-root={self._proc}",
             "--poll-seconds=2",
             "--recovery-seconds=0",
         ]
@@ -84,9 +88,16 @@ class Node:
             process.kill()
 
     def simulate(self, index=None, **state):
-        gpus = [_IN_MIG_MODE if each == WITH_MIG else {"model": each} for each in self.models]
-        gpus = [gpu | (state if at == index else {}) for at, gpu in enumerate(gpus)]
-        write_atomically(self.folder / "gpus.yaml", yaml.dump({"gpus": gpus}).encode())
+        self._states = {index: state}
+        self._write_gpus()
+
+    def end_processes(self):
+        """Those of the pods that the kubelet no longer runs."""
+        if ended := self._processes_of.keys() - self.kubelet.devices.pods.keys():
+            pids = [self._processes_of.pop(uid)[0] for uid in ended]
+            self._write_gpus()
+            for pid in pids:
+                shutil.rmtree(self._proc / str(pid))
 
     async def start_skewed_agent(self, seconds):
         self.agent.launcher = (sys.executable, "-m", "tests.soak.skewed", seconds)
@@ -99,11 +110,9 @@ class Node:
         return datetime.datetime.fromisoformat(stamp).timestamp() - time.time()
 
     @property
-    def granted_uids(self):
+    def grants(self):
         path = self.folder / "state/grants.json"
-        return (
-            {each["uid"] for each in json.loads(path.read_text())["items"]} if path.exists() else ()
-        )
+        return json.loads(path.read_text())["items"] if path.exists() else ()
 
     def start_kubelet(self):
         self._running = asyncio.create_task(self.kubelet.run())
@@ -121,6 +130,30 @@ class Node:
             self._on_admission(
                 Admission(self.name, admitted.pod.metadata.uid, environments, beside)
             )
+            if WORKS in admitted.pod.metadata.labels:
+                self._start_process(admitted.pod.metadata.uid, environments["main"]["VGPU_GPUS"])
+
+    def _start_process(self, uid, gpus):
+        if uid not in self._processes_of:
+            (folder := self._proc / str(pid := next(self._pids))).mkdir()
+            (folder / "cgroup").write_text(f"0::/kubepods/{container_id(uid, 'main')}\n")
+            self._processes_of[uid] = pid, gpus.split(",")
+            self._write_gpus()
+
+    def _write_gpus(self):
+        places = {g["uuid"]: (g["index"], g.get("mig", {}).get("profile")) for g in self.gpus}
+        found = collections.defaultdict(list)
+        for pid, uuids in self._processes_of.values():
+            for uuid in uuids:
+                found[places[uuid]].append({"pid": pid, "memoryMiB": WORKING_MIB, "compute": 3})
+        gpus = []
+        for at, model in enumerate(self.models):
+            gpu = {"model": model, "processes": found[at, None]}
+            if model == WITH_MIG:
+                instances = [{"profile": each, "processes": found[at, each]} for each in INSTANCES]
+                gpu = {"model": "A100-40GB", "mig": instances}
+            gpus.append(gpu | self._states.get(at, {}))
+        write_atomically(self.folder / "gpus.yaml", json.dumps({"gpus": gpus}).encode())
 
 
 def _slices_of(admitted):

@@ -29,6 +29,8 @@ class NodeHistory:
         """By the UID of a pod, the slices that are kept for it here."""
         self.replaced = set()
         """The UIDs of gangs' lost members, whose room is kept for their replacements."""
+        self.moves = []
+        """The UIDs of moved pods, for whose successors room is held here."""
         self.outages = []
         self.troubled_at = -math.inf
         """When it was last seen closed, or with an unhealthy GPU."""
@@ -53,7 +55,8 @@ class NodeHistory:
 
     def see_vgpunode(self, kind, body):
         self._vgpunode = _status_of(kind, body)
-        fences = self._vgpunode.get("usage", {}).get("fences", ())
+        usage = self._vgpunode.get("usage", {})
+        fences, self.moves = usage.get("fences", ()), list(usage.get("moves", ()))
         self.fences = {each["uid"]: slices_in(each) for each in fences if not each.get("gang")}
         self.replaced = {each["uid"] for each in fences} - self.fences.keys()
         self._look_for_evidence()

@@ -8,11 +8,16 @@ import json
 from typing import NamedTuple
 
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
+RACK = "soak.test/rack"
 CPUS = 64  # Of each node.
 NICS = 2  # Of each node.
 CLAIM = "soak.test/claim"  # The annotation that tells the auditor what a pod's claim is for.
 POOL = "big"  # Both the pool, and the label of its nodes.
 MIN_RUNTIME_S = {"default": 3}
+IDLE_AFTER_S = {"research": 3}
+WORKS = "soak.test/works"  # The label of a pod whose container `main` computes. Others are idle.
+WORKING_MIB = 300  # What that container uses of each of its GPUs.
+TRACKING = "batch.kubernetes.io/job-tracking"
 AGENTS = "vgpu-system"  # The namespace of their pods.
 WITH_MIG = "A100-40GB in MIG mode"
 INSTANCES = {"3g.20gb": (49, 42, 493), "2g.10gb": (24, 28, 285), "1g.5gb": (12, 14, 142)}
@@ -47,12 +52,12 @@ class Rules(NamedTuple):
     """What the cluster has, and what its tenants may use."""
 
     gpus: dict[str, Gpu]
-    zones: dict[str, str]  # By node.
+    nodes: dict[str, dict[str, str]]  # Their labels.
     queues: dict[str, Queue]
     quotas_mib: dict[str, int]
 
     def domain(self, node, key):
-        return {HOSTNAME: node, ZONE: self.zones[node]}[key]
+        return self.nodes[node][key]
 
     def path(self, queue):
         return [queue, *self.path(self.queues[queue].parent)] if queue else []
@@ -156,6 +161,12 @@ class Pod:
         self.namespace = metadata["namespace"]
         self.labels = labels
         self.is_foreign = spec["schedulerName"] != "vgpu"
+        self.only_on = spec.get("nodeSelector", {}).get(HOSTNAME)
+        self.job = labels.get("batch.kubernetes.io/job-name")
+        self.index = labels.get("batch.kubernetes.io/job-completion-index")
+        self.works = WORKS in labels
+        self.is_movable = annotations.get("vgpu.io/movable") == "true"
+        self.wanted_mib = int(annotations.get("vgpu.io/resize", "main=0Mi")[5:-2])
         self.cpus = sum(int(_limits_of(each).get("cpu", 0)) for each in spec["containers"])
         self.priority = spec.get("priority", 0)
         self.gated = bool(spec.get("schedulingGates"))
@@ -168,14 +179,18 @@ class Pod:
         self.queue = labels.get("vgpu.io/queue", "default")
         self.gang = labels.get("vgpu.io/gang")
         self.gang_min = int(annotations.get("vgpu.io/gang-min", 0))
-        self.in_one_zone = annotations.get("vgpu.io/gang-topology") == ZONE
+        self.topology = annotations.get("vgpu.io/gang-topology")
+        self.has_a_wish = "vgpu.io/gang-topology-preferred" in annotations
         self.pool = annotations.get("vgpu.io/pool")
         self.node = spec.get("nodeName")
         self.phase = status.get("phase", "Pending")
         self.admitted = "startTime" in status
         self.message = status.get("message", "")
         self.terminating = "deletionTimestamp" in metadata
-        self.evicted = any(c["type"] == "DisruptionTarget" for c in status.get("conditions", ()))
+        conditions = {each["type"]: each for each in status.get("conditions", ())}
+        self.evicted = "DisruptionTarget" in conditions
+        self.is_refused = conditions.get("PodScheduled", {}).get("status") == "False"
+        self.resize_answer = conditions.get("vgpu.io/Resized", {}).get("reason")
         early = spec.get("initContainers", [])
         asks = {c["name"]: ask for c in early + spec["containers"] if (ask := _ask_of(c))}
         self.claim = Claim(**json.loads(annotations[CLAIM])) if CLAIM in annotations else None
@@ -184,7 +199,9 @@ class Pod:
         mig = annotations.get("vgpu.io/mig", "")
         self.asks = {name: ask._replace(mig=mig) for name, ask in asks.items()}
         self._phases = _phases_of(early, spec["containers"])
-        self.slices = slices_in(json.loads(annotations.get("vgpu.io/slices", "{}")))
+        record = json.loads(annotations.get("vgpu.io/slices", "{}"))
+        self.slices = slices_in(record)
+        self.replaces = record.get("replaces")
 
     @property
     def rules(self):
@@ -214,6 +231,10 @@ class Pod:
     def waits(self):
         return not self.node and not self.terminating
 
+    @property
+    def waits_to_grow(self):
+        return self.stays and any(s.mib < self.wanted_mib for s in self.slices.get("main", ()))
+
     def load(self, slices):
         """By GPU and measure, the most that it takes at any time."""
         peak = collections.Counter()
@@ -232,7 +253,7 @@ class Pod:
 
 
 class Fence(NamedTuple):
-    """The load that is kept on one node for a pod that waits."""
+    """The load that is kept on one node for a pod that waits to be bound, or to grow."""
 
     owner: Pod
     node: str

@@ -1,28 +1,31 @@
 """The cluster under test, with the auditor looking on."""
 
 import asyncio
+import collections
 import contextlib
 import json
 import signal
 import sys
+import time
 
 from tests.soak import claims, workload
 from tests.soak.auditor import Auditor
 from tests.soak.kubelet import agent_pod
 from tests.soak.link import Link
 from tests.soak.node import Node
-from tests.soak.records import AGENTS, WITH_MIG, Gpu
-from tests.support import builders, dra
-from tests.support.chart import REPO
+from tests.soak.records import AGENTS, HOSTNAME, RACK, WITH_MIG, ZONE, Gpu
+from tests.support import builders, chart, dra
 from tests.support.cluster import Program, eventually
 from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.process import tasks
+from vgpu_cli.local import webhooks
 from vgpu_cli.local.control_plane import ControlPlane
-from vgpu_cli.local.processes import Processes
+from vgpu_cli.local.processes import Processes, free_port
 
 PATIENCE_S = 180
 
+_HISTORY = 10_000  # Watch events.
 _MACHINES = (["T4"] * 3, ["A100-80GB"] * 2, ["A100-40GB", "L40S", WITH_MIG])
 
 
@@ -38,13 +41,14 @@ class Rig:
         self.on_pod = lambda name: None
         self._seed = seed
         self._count = nodes
+        self._history = collections.deque(maxlen=_HISTORY)
 
     @contextlib.asynccontextmanager
     async def running(self):
         async with contextlib.AsyncExitStack() as stack:
             stack.callback(self.plane.processes.kill_all)
             await self.plane.start()
-            await self.plane.apply_crds(REPO / "crds")
+            await self.plane.apply_crds(chart.REPO / "crds")
             # A restart of an API server loses its history. This one stays up and reads etcd's.
             witness = await self.plane.add_api_server("witness", "--watch-cache=false")
             self.kube = await stack.enter_async_context(Kube.connect(witness))
@@ -56,6 +60,7 @@ class Rig:
             stack.callback(self.processes.kill_all)
             await workload.prepare(self.kube, self.queues)
             await self._start_nodes(stack)
+            self._start_controllers()
             async with self._with_claims() if dra.IS_SERVED else contextlib.nullcontext():
                 await self._start_operators()
             yield self
@@ -117,8 +122,18 @@ class Rig:
             self._follow(paths.VGPUNODES, auditor.see_vgpunode),
             *([self._follow(paths.RESOURCE_CLAIMS, auditor.claims.see)] if dra.IS_SERVED else []),
             self._follow(paths.VGPURESERVATIONS, auditor.reservations.see),
-            self._follow("/api/v1/events", auditor.see_event, fieldSelector="reason=Preempted"),
+            self._follow("/apis/batch/v1/jobs", auditor.evictions.see_job),
+            *(
+                self._follow("/api/v1/events", auditor.evictions.see_event, fieldSelector=chosen)
+                for chosen in ("reason=Preempted", "reason=Moved", "reason=Idle")
+            ),
         )
+
+    def save_history(self, number):
+        """Leaves the last watch events beside the logs, each after the time when it came."""
+        lines = (b"%.3f %s\n" % (at, line.strip()) for at, line in self._history)
+        (path := self.processes.folder / f"history-{number}").write_bytes(b"".join(lines))
+        return path
 
     async def _follow(self, path, see, **params):
         """Never lists again: a gap in the history ends the run."""
@@ -128,6 +143,7 @@ class Rig:
         params |= {"watch": "true", "resourceVersion": listed["metadata"]["resourceVersion"]}
         while True:
             async for line in self.kube.lines(path, params, silence_s=3600):
+                self._history.append((time.time(), line))
                 event = json.loads(line)
                 assert event["type"] != "ERROR", event
                 params["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
@@ -135,10 +151,13 @@ class Rig:
 
     async def _start_nodes(self, stack):
         kube = await stack.enter_async_context(Kube.connect(self.plane.target))
+        labels = self.auditor.rules.nodes
+        for at in range(self._count):
+            labels[f"n{at}"] = {HOSTNAME: f"n{at}", RACK: f"r{at // 2}", ZONE: f"z{at // 2 % 3}"}
         self.nodes = [
             Node(
                 f"n{at}",
-                self.auditor.rules.zones.setdefault(f"n{at}", f"z{at // 2 % 3}"),
+                labels[f"n{at}"],
                 _MACHINES[at % len(_MACHINES)],
                 kube=kube,
                 processes=self.processes,
@@ -155,28 +174,45 @@ class Rig:
             stack.push_async_callback(node.stop_kubelet)
         await asyncio.gather(*(node.agent.start() for node in self.nodes))
         for node in self.nodes:
-            for gpu in await self.gpus_of(node):
+            node.gpus = await self.gpus_of(node)
+            for gpu in node.gpus:
                 profile = gpu.get("mig", {}).get("profile", "")
                 self.auditor.rules.gpus[gpu["uuid"]] = Gpu(
                     node.name, gpu["memoryMiB"], gpu["slots"], node.pool, profile
                 )
 
+    def _start_controllers(self):
+        controllers = "job,garbagecollector" + ",resourceclaim-controller" * dra.IS_SERVED
+        manager = f"--controllers={controllers}", "--kube-api-qps=200"
+        for name, flags in ("kube-controller-manager", manager), ("kube-scheduler", ()):
+            self.plane.processes.start(name, self.plane.command(name, *flags))
+
     @contextlib.asynccontextmanager
     async def _with_claims(self):
         """The first pod with a claim starts more watches, which must not look like a leak."""
-        rules, name = self.auditor.rules, "kube-controller-manager"
-        await claims.prepare(self.kube, ["default", *rules.quotas_mib], rules.zones)
-        flags = "--controllers=resourceclaim-controller", "--kube-api-qps=200"
-        self.plane.processes.start(name, self.plane.command(name, *flags))
+        rules = self.auditor.rules
+        await claims.prepare(self.kube, ["default", *rules.quotas_mib], rules.nodes)
         first = builders.pod("first", spec={"schedulingGates": [{"name": "soak.test/never"}]})
         await self.kube.post(paths.pods("default"), dra.naming(first, "none"))
         yield
         await self.kube.request("DELETE", paths.pod("default", "first"))
 
     async def _start_operators(self):
+        """Of the webhooks there is only the one for bars, which the first operator serves."""
+        ports = free_port(), free_port()
+        [configuration] = chart.plain_objects("MutatingWebhookConfiguration")
+        bars = [each for each in configuration["webhooks"] if each["name"] == "bar.vgpu.io"]
+        await self.kube.post(
+            paths.WEBHOOKS, webhooks.at_port(configuration | {"webhooks": bars}, ports[0])
+        )
         self.operators = [
-            Program(self.processes, f"operator-{at}", ["operator"], link.kubeconfig)
-            for at, link in enumerate(self.links[:2])
+            Program(
+                self.processes,
+                f"operator-{at}",
+                ["operator", f"--webhook-port={port}"],
+                self.links[at].kubeconfig,
+            )
+            for at, port in enumerate(ports)
         ]
         for operator in self.operators:
             operator.launcher = sys.executable, "-m", "tests.soak.hurried"

@@ -19,17 +19,18 @@ _REPORT_EVERY_S = 30
 class Soak:
     """Plays one run, and reports what occurred in it."""
 
-    def __init__(self, folder, *, seed, pods, faults, lag_s, nodes=10, settle_s=180, say=print):
+    def __init__(
+        self, folder, *, seed, pods, faults, lag_s, nodes=10, settle_s=180, stop_after=1, say=print
+    ):
         self.rig = Rig(folder, seed, nodes, lag_s)
         self.faults = Faults(self.rig, seed)
         self.violations = self.rig.auditor.violations
         self._auditor = self.rig.auditor
         self._seed, self._pods, self._fault_count = seed, pods, faults
-        self._settle_s = settle_s
-        self._say = say
+        self._settle_s, self._stop_after = settle_s, stop_after
+        self._say = self._auditor.note = say
 
     async def run(self):
-        """Stops at the first violation."""
         self._began = time.monotonic()
         async with self.rig.running():
             self._workload = Workload(self.rig, self._seed)
@@ -46,10 +47,13 @@ class Soak:
         self._summarise()
 
     async def _until_violation(self):
-        while not self.violations:
+        told = 0
+        while told < self._stop_after:
             await asyncio.sleep(0.5)
-            self._auditor.neighbours.resolve_doubts()
-            self._auditor.reservations.resolve_doubts()
+            self._auditor.resolve_doubts()
+            if len(self.violations) > told:
+                self._say(f"{self.violations[told]}; see {self.rig.save_history(told)}")
+                told = len(self.violations)
 
     async def _play(self):
         await self._settle("before the first pod", self._disorder)
@@ -60,6 +64,7 @@ class Soak:
         self.rig.end_churn()
         await self._settle("after the last fault", self._disorder)
         await self._workload.overfill()
+        await self._workload.ask_for_resizes()
         await self._workload.starve()
         await self._settle("with the cluster overfull", self._disorder_or_no_fence)
         await self._drain_a_fence()
@@ -106,6 +111,7 @@ class Soak:
                 last_wrong = time.monotonic()
                 if last_wrong - began > self._settle_s:
                     self.violations += problems
+                    self._stop_after = 0
                     await asyncio.Future()
             await asyncio.sleep(0.5)
         pods = self._auditor.pods.values()
@@ -118,10 +124,10 @@ class Soak:
         auditor, leader = self._auditor, await self.rig.leader()
         problems = await self.rig.out_of_service()
         samples = [(each.name, each.labels, each.value) for each in await leader.samples()]
-        problems += [*auditor.loose_ends(), *at_rest.unplaced(auditor)]
+        problems += [*auditor.loose_ends(), *at_rest.unplaced(auditor), *at_rest.ungrown(auditor)]
         problems += at_rest.misbooked(auditor, samples)
         for node in self.rig.nodes:
-            problems += at_rest.kept_grants(auditor, node.name, node.granted_uids)
+            problems += at_rest.wrong_grants(auditor, node.name, node.grants)
         return problems
 
     async def _disorder_or_no_fence(self):
@@ -168,6 +174,10 @@ class Soak:
         )
         for cause, count in failures.unforeseeable.most_common():
             self._say(f"    {count} in {cause}")
+        meetings = self._auditor.rivals.meetings
+        self._say(f"  {meetings.total()} times, a pod of ours met one of kube-scheduler's")
+        for kind, count in meetings.most_common():
+            self._say(f"    {count} met {kind}")
         for violation in self.violations[:10]:
             self._say(f"VIOLATION {violation}")
         self._say(f"Seed {self._seed}: {len(self.violations) or 'no'} violations")

@@ -22,6 +22,7 @@ async def test_a_short_soak_with_every_kind_of_fault_finds_no_violation():
     assert soak.rig.auditor.tally["admitted"] > 0
     for feature in "fences", "gates lifted", "holds", "reservations that became Ended":
         assert soak.rig.auditor.features[feature] > 0, feature
-    assert soak.rig.auditor.features["binds to a MIG instance"] > 0
+    for feature in "binds to a MIG instance", "binds of a Job's pods", "resizes asked for":
+        assert soak.rig.auditor.features[feature] > 0, feature
     assert soak.rig.auditor.features["binds with a claim"] > 0 or not dra.IS_SERVED
     shutil.rmtree(folder)

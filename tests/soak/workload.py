@@ -9,7 +9,7 @@ import random
 import time
 
 from tests.soak import jobs
-from tests.soak.records import MIN_RUNTIME_S, POOL, Queue, Rules
+from tests.soak.records import IDLE_AFTER_S, MIN_RUNTIME_S, POOL, Queue, Rules
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_api.process import tasks
@@ -18,6 +18,7 @@ _QUOTAS_MIB = {"metered": 50_000}
 _PRIORITIES = {"low": 1, "high": 10}
 _PODS_PER_GPU = 5
 _LINGERS_S = 2, 8
+_WITH_ITS_PODS = {"propagationPolicy": "Background"}
 
 
 def queues(nodes):
@@ -28,7 +29,8 @@ def queues(nodes):
 
     return {
         "org": {"guaranteed": 800 * nodes, "limit": 1400 * nodes} | pool(200, 400),
-        "research": {"parent": "org", "guaranteed": 400 * nodes, "limit": 800 * nodes},
+        "research": {"parent": "org", "guaranteed": 400 * nodes, "limit": 800 * nodes}
+        | {"idleAfter": f"{IDLE_AFTER_S['research']}s"},
         "serving": {"parent": "org", "guaranteed": 300 * nodes, "weight": 2} | pool(200, 300),
         "batch": {"guaranteed": 200 * nodes, "limit": 500 * nodes} | pool(0, 150),
         "default": {"minRuntime": f"{MIN_RUNTIME_S['default']}s"} | pool(0, 1000),
@@ -80,7 +82,7 @@ class Workload:
         self.submitted = 0
         self._kube = rig.kube
         self._auditor = rig.auditor
-        self._jobs = jobs.mix(seed, list(rig.auditor.rules.zones))
+        self._jobs = jobs.mix(seed, list(rig.auditor.rules.nodes))
         self._dice = random.Random(f"workload {seed}")
         self._is_churning = False
         self._most_alive = _PODS_PER_GPU * len(rig.auditor.rules.gpus)
@@ -98,7 +100,7 @@ class Workload:
                     while self._alive >= self._most_alive:
                         await tasks.wait_for(self._ended, None)
                     self._alive += len(job.pods)
-                    group.create_task(self._live(job))
+                    group.create_task((self._live_as_job if job.manifest else self._live)(job))
         finally:
             self._is_churning = False
 
@@ -108,18 +110,27 @@ class Workload:
         while True:
             await asyncio.sleep(0.2)
             now, pods = time.monotonic(), self._auditor.pods.values()
-            lingering = [each for each in pods if each.terminating and each.finalizers]
+            lingering = [
+                each for each in pods if each.terminating and jobs.FINALIZER in each.finalizers
+            ]
             due = {
                 p.uid: due.get(p.uid) or now + self._dice.uniform(*_LINGERS_S) for p in lingering
             }
             for each in lingering:
                 if now > due[each.uid] or not (self._is_churning and each.holds):
-                    await self._patch(each, {"metadata": {"finalizers": None}})
+                    own = {"$deleteFromPrimitiveList/finalizers": [jobs.FINALIZER]}
+                    await self._patch(each, {"metadata": own})
 
     async def overfill(self):
         """So that some pods must wait, and the auditor has refusals to check."""
         for job in itertools.islice(self._jobs, int(self._most_alive / 3)):
             await self._submit(job)
+
+    async def ask_for_resizes(self):
+        """So that some growths must wait, and the auditor has answers to check."""
+        for each in [each for each in self._auditor.pods.values() if each.phase == "Running"][::3]:
+            if not (each.is_foreign or (each.claim and each.claim.shared)):
+                await self._resize(each, self._dice.choice(jobs.RESIZES_MIB))
 
     async def thin_out(self):
         """Frees room at once, and nothing else happens that could wake the pods that wait."""
@@ -148,6 +159,7 @@ class Workload:
 
     async def clear(self):
         for namespace in "default", *_QUOTAS_MIB:
+            await self._kube.request("DELETE", _jobs_in(namespace), _WITH_ITS_PODS, timeout_s=120)
             body = {"gracePeriodSeconds": 0}
             await self._kube.request("DELETE", paths.pods(namespace), body, timeout_s=120)
 
@@ -159,6 +171,10 @@ class Workload:
         uids = []
         if job.claim:
             await self._kube.post(_path_of(job.claim).rpartition("/")[0], job.claim)
+        if job.manifest:
+            await self._kube.post(_jobs_in(job.manifest["metadata"]["namespace"]), job.manifest)
+            self.submitted += job.manifest["spec"]["parallelism"]
+            return uids
         for body in job.pods:
             created = await self._kube.post(paths.pods(body["metadata"]["namespace"]), body)
             uids.append(json.loads(created)["metadata"]["uid"])
@@ -173,11 +189,7 @@ class Workload:
             return [self._auditor.pods[uid] for uid in uids if uid in self._auditor.pods]
 
         def is_partial():
-            gang = self._auditor.gangs.get(job.name)
-            return gang is not None and gang.is_partial
-
-        def is_bound():
-            return any(each.phase != "Pending" for each in pods()) and not is_partial()
+            return self._is_partial(job)
 
         def is_replaced():
             return any(each.uid == uids[-1] and each.node for each in pods())
@@ -188,13 +200,11 @@ class Workload:
             for each in pods():
                 if each.gated:
                     await self._ungate(each)
-        if await self._until(job, is_bound, job.patience_s):
+        if await self._run(job, pods) and job.replacement and pods() and not is_partial():
+            await self._delete(pods()[0], "delete")
             await asyncio.sleep(job.runs_s)
-            if job.replacement and pods() and not is_partial():
-                await self._delete(pods()[0], "delete")
-                await asyncio.sleep(job.runs_s)
-                uids += await self._submit(job._replace(pods=[job.replacement], claim=None))
-                await self._until(job, is_replaced, job.patience_s)
+            uids += await self._submit(job._replace(pods=[job.replacement], claim=None))
+            await self._until(job, is_replaced, job.patience_s)
         await self._until(job, lambda: not is_partial(), job.patience_s)
         self._alive -= len(job.pods)
         self._ended.set()
@@ -202,6 +212,52 @@ class Workload:
             await self._end([each for each in pods() if each.waits], "force")
             await self._until(job, lambda: not is_partial(), math.inf)
         await self._end(pods(), job.ending)
+        await self._forget(job)
+
+    async def _live_as_job(self, job):
+        """The Job controller replaces its pods, and the garbage collector deletes them."""
+        self._news[job.name] = asyncio.Event()
+        await self._submit(job)
+
+        def pods():
+            return [each for each in self._auditor.pods.values() if each.job == job.name]
+
+        await self._run(job, pods)
+        await self._until(job, lambda: not self._is_partial(job), job.patience_s)
+        self._alive -= len(job.pods)
+        self._ended.set()
+        if job.ending == "succeed":
+            for each in pods():
+                if each.phase == "Running" and each.stays:
+                    await self._patch(each, {"status": {"phase": "Succeeded"}}, "/status")
+            await self._until(
+                job, lambda: not any(p.finalizers for p in pods()), job.patience_s / 5
+            )
+        path = f"{_jobs_in(job.manifest['metadata']['namespace'])}/{job.name}"
+        await self._kube.request("DELETE", path, _WITH_ITS_PODS)
+        await self._forget(job)
+
+    async def _run(self, job, pods):
+        """Returns whether it started at all."""
+
+        def has_started():
+            return any(each.phase != "Pending" for each in pods()) and not self._is_partial(job)
+
+        if not await self._until(job, has_started, job.patience_s):
+            return False
+        for mib, stands_s in job.resizes:
+            for each in pods():
+                if each.phase == "Running":
+                    await self._resize(each, mib)
+            await asyncio.sleep(stands_s)
+        await asyncio.sleep(job.runs_s)
+        return True
+
+    def _is_partial(self, job):
+        gang = self._auditor.gangs.get(job.name)
+        return gang is not None and gang.is_partial
+
+    async def _forget(self, job):
         if job.claim:
             await self._kube.request("DELETE", _path_of(job.claim))
         del self._news[job.name]
@@ -223,17 +279,25 @@ class Workload:
             if not each.waits:
                 await self._delete(each, ending)
 
+    async def _resize(self, pod, mib):
+        await self._patch(pod, {"metadata": {"annotations": {"vgpu.io/resize": f"main={mib}Mi"}}})
+
     async def _ungate(self, pod):
         await self._patch(pod, {"spec": {"schedulingGates": None}})
 
     async def _patch(self, pod, patch, subresource=""):
         with unless_gone():
-            await self._kube.patch(paths.pod(pod.namespace, pod.name) + subresource, patch)
+            path = paths.pod(pod.namespace, pod.name) + subresource
+            await self._kube.patch(path, patch, "strategic-merge")
 
     async def _delete(self, pod, ending):
         options = {"gracePeriodSeconds": 0} if ending == "force" else {}
         with unless_gone():
             await self._kube.request("DELETE", paths.pod(pod.namespace, pod.name), options)
+
+
+def _jobs_in(namespace):
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
 
 def _path_of(claim):
