@@ -15,6 +15,7 @@ from pathlib import Path
 
 import uvloop
 
+from tests.soak.rig import LAG_S
 from tests.soak.run import Soak
 from vgpu_api.process import tasks
 
@@ -33,7 +34,7 @@ parser.add_argument(
     "--settle-s", type=int, default=180, help="how long order may take to return after the faults"
 )
 parser.add_argument(
-    "--lag-s", type=float, default=2, help="how long an operator may take to act on a change"
+    "--lag-s", type=float, default=LAG_S, help="how long an operator may take to act on a change"
 )
 parser.add_argument(
     "--stop-after", type=int, default=1, help="how many violations end the run before its time"

@@ -165,6 +165,8 @@ class Auditor:
         for part in self.reservations, self.claims, self.evictions, self.resizes, self.rivals:
             yield from part.loose_ends()
         for name, node in self.nodes.items():
+            for uuid in node.foreign_mib:
+                yield f"stuck: {uuid} has memory held outside any slice"
             for uid in [*node.fences, *node.replaced]:
                 pod = self.pods.get(uid)
                 if not (pod and (pod.waits or pod.waits_to_grow)):
@@ -215,8 +217,13 @@ class Auditor:
         for name, ask in pod.asks.items():
             held = pod.slices.get(name, [])
             here = {each.gpu for each in held if gpus[each.gpu].node == pod.node}
-            due = [ask.slice_on(uuid, gpus[uuid]) for uuid in here if ask.may_have(gpus[uuid])]
-            if len(here) != ask.count or sorted(held) != sorted(due):
+            due = {
+                ask.slice_on(uuid, gpus[uuid]._replace(mib=gpus[uuid].mib - foreign_mib))
+                for uuid in here
+                if ask.may_have(gpus[uuid])
+                for foreign_mib in self.nodes[pod.node].foreign_since(uuid, tries[0].heard_until)
+            }
+            if not (len(here) == len(held) == ask.count and due.issuperset(held)):
                 self.flag("wrong slice", f"{pod.name}/{name} asked for {ask}, and has {held}")
             if pod.pool and any(gpus[uuid].pool != pod.pool for uuid in here):
                 self.flag("wrong slice", f"{pod.name}/{name} is outside its pool")

@@ -171,7 +171,8 @@ class Faults:
         node, seconds = dice.choice(self._rig.nodes[2:]), next(self._skews)
         async with node.lock, self._outage(node, STOPPED):
             await node.stop_agent()
-            await node.start_skewed_agent(seconds)
+            node.skew_clock(seconds)
+            await node.agent.start()
             assert abs(node.skew_s - seconds) < PATIENCE_S, node.skew_s
         return "clock an hour out"
 

@@ -18,6 +18,7 @@ from tests.support.cluster import Program
 from vgpu_agent.state import write_atomically
 from vgpu_cli.demo.kubelet import proc_root
 from vgpu_cli.local.kubelet import container_id, node_manifest
+from vgpu_cli.local.processes import VGPU
 
 _GRACE_S = 30
 
@@ -25,7 +26,8 @@ _GRACE_S = 30
 class Node:
     """One machine, which the faults stop and start in parts."""
 
-    def __init__(self, name, labels, models, *, kube, processes, link, on_admission):
+    def __init__(self, name, labels, models, *, kube, processes, link, on_admission, slowness):
+        """`slowness` prolongs the waits of an agent that is stopped, for a loaded machine."""
         self.name = name
         self.models = models
         self.offered = sum(len(INSTANCES) if each == WITH_MIG else 1 for each in models)
@@ -53,7 +55,8 @@ class Node:
             "--recovery-seconds=0",
         ]
         self.agent = Program(processes, f"agent-{name}", flags, link.kubeconfig)
-        self._on_admission = on_admission
+        self._on_admission, self._slowness = on_admission, slowness
+        self.skew_clock(0)
         self.is_prompt = True
         """Whether its kubelet reports the Node at once, which saves time outside the churn."""
         self._kube, self._processes = kube, processes
@@ -83,7 +86,7 @@ class Node:
         process.terminate()
         try:
             with contextlib.suppress(subprocess.TimeoutExpired):
-                await asyncio.to_thread(process.wait, _GRACE_S)
+                await asyncio.to_thread(process.wait, _GRACE_S * self._slowness)
         finally:
             process.kill()
 
@@ -99,9 +102,10 @@ class Node:
             for pid in pids:
                 shutil.rmtree(self._proc / str(pid))
 
-    async def start_skewed_agent(self, seconds):
-        self.agent.launcher = (sys.executable, "-m", "tests.soak.skewed", seconds)
-        await self.agent.start()
+    def skew_clock(self, seconds):
+        """From the agent's next start."""
+        odd = sys.executable, "-m", "tests.soak.odd_agent", seconds, self._slowness
+        self.agent.launcher = odd if seconds or self._slowness > 1 else VGPU
 
     @property
     def skew_s(self):

@@ -31,6 +31,9 @@ class NodeHistory:
         """The UIDs of gangs' lost members, whose room is kept for their replacements."""
         self.moves = []
         """The UIDs of moved pods, for whose successors room is held here."""
+        self.foreign_mib = {}
+        """By GPU, the memory that its agent finds held outside any slice."""
+        self._foreign_until = {}
         self.outages = []
         self.troubled_at = -math.inf
         """When it was last seen closed, or with an unhealthy GPU."""
@@ -40,6 +43,11 @@ class NodeHistory:
     def is_there(self, since):
         """Whether the Node has existed from then until now."""
         return self._there_since <= since
+
+    def foreign_since(self, uuid, since):
+        """Each figure of that GPU. A process outlives its pod while the kubelet is down."""
+        earlier = (key for key, until in self._foreign_until.items() if until > since)
+        return {0} | {mib for gpu, mib in [*earlier, *self.foreign_mib.items()] if gpu == uuid}
 
     def outage_begins(self, cause):
         self.outages.append(outage := Outage(cause, time.monotonic()))
@@ -55,6 +63,9 @@ class NodeHistory:
 
     def see_vgpunode(self, kind, body):
         self._vgpunode = _status_of(kind, body)
+        self._foreign_until |= dict.fromkeys(self.foreign_mib.items(), time.monotonic())
+        gpus = self._vgpunode.get("gpus", ())
+        self.foreign_mib = {gpu["uuid"]: mib for gpu in gpus if (mib := gpu.get("foreignMiB"))}
         usage = self._vgpunode.get("usage", {})
         fences, self.moves = usage.get("fences", ()), list(usage.get("moves", ()))
         self.fences = {each["uid"]: slices_in(each) for each in fences if not each.get("gang")}

@@ -24,6 +24,7 @@ from vgpu_cli.local.control_plane import ControlPlane
 from vgpu_cli.local.processes import Processes, free_port
 
 PATIENCE_S = 180
+LAG_S = 2  # On a machine that keeps up.
 
 _HISTORY = 10_000  # Watch events.
 _MACHINES = (["T4"] * 3, ["A100-80GB"] * 2, ["A100-40GB", "L40S", WITH_MIG])
@@ -163,6 +164,7 @@ class Rig:
                 processes=self.processes,
                 link=self.links[-1],
                 on_admission=self.auditor.admitted,
+                slowness=max(1, self.auditor.lag_s / LAG_S),
             )
             for at in range(self._count)
         ]

@@ -29,7 +29,7 @@ class Rivals:
             self._bound_at[pod.uid] = time.monotonic()
             features["binds by kube-scheduler"] += 1
             features["binds by kube-scheduler after a refusal"] += pod.uid in self._had_waited
-            if _cpus_of(self._on(pod.node)) > CPUS:
+            if CPUS < _cpus_of(self._on(pod.node)) <= CPUS + pod.cpus:
                 self._meet([pod])
 
     def judge(self, pod, sent):
@@ -39,7 +39,7 @@ class Rivals:
         new = [p for p in there if p.is_foreign and self._bound_at[p.uid] > sent.heard_until]
         if _cpus_of(there) - _cpus_of(new) > CPUS:
             self._auditor.flag("overbooked", f"with {pod.name}, {pod.node} has too few CPUs")
-        else:
+        elif _cpus_of(there) <= CPUS + pod.cpus:  # Or they had met before this one came.
             self._meet(new)
 
     def loose_ends(self):

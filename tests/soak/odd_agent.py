@@ -1,4 +1,7 @@
-"""`python -m tests.soak.skewed SECONDS ARGUMENTS...` is `vgpu ARGUMENTS...` with a wrong clock."""
+"""`python -m tests.soak.odd_agent SECONDS FACTOR ARGUMENTS...` is `vgpu ARGUMENTS...`.
+
+Its clock is out by so many seconds. When it is stopped, it waits so many times as long as usual.
+"""
 
 import datetime
 import runpy
@@ -24,6 +27,15 @@ def shift_clock(seconds):
     datetime.datetime = Shifted
 
 
+def prolong_drain(factor):
+    from vgpu_agent import draining  # Only once the clock is shifted.
+
+    for name in "_WAIT_FOR_OPERATOR_S", "_QUIET_S", "_LONGEST_S":
+        setattr(draining, name, factor * getattr(draining, name))
+
+
 if __name__ == "__main__":
-    shift_clock(int(sys.argv.pop(1)))
+    if seconds := int(sys.argv.pop(1)):
+        shift_clock(seconds)
+    prolong_drain(float(sys.argv.pop(1)))
     runpy.run_module("vgpu_cli", run_name="__main__")
