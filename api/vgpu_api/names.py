@@ -26,6 +26,7 @@ RESIZE = "vgpu.io/resize"
 RESIZE_RECORD = "vgpu.io/resize-record"
 PROVISIONAL = "vgpu.io/provisional"
 TAKEOVER = "vgpu.io/takeover"
+INTENTS = "vgpu.io/intents"  # On the Lease.
 QUOTA_ORDER = "vgpu.io/quota-order"
 WOKEN = "vgpu.io/woken"  # Each change has a controller try again to create its pods.
 REPLACES_IDLE = "vgpu.io/replaces-idle"

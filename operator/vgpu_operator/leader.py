@@ -1,6 +1,7 @@
 """What the replica that holds the Lease does."""
 
 import asyncio
+import functools
 import logging
 
 from vgpu_api import text
@@ -10,7 +11,7 @@ from vgpu_operator import metrics
 from vgpu_operator.actions.agent_reports import ReportEvictor
 from vgpu_operator.actions.barring import Barrier
 from vgpu_operator.actions.binding import Binder
-from vgpu_operator.actions.catching_up import catch_up
+from vgpu_operator.actions.catching_up import catch_up, list_waiting
 from vgpu_operator.actions.claim_release import ClaimReleaser
 from vgpu_operator.actions.dispatcher import Dispatcher
 from vgpu_operator.actions.job_tracking import FinalizerRepair
@@ -28,6 +29,7 @@ from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.informers import Informers
 from vgpu_operator.writing import takeover
 from vgpu_operator.writing.election import Election
+from vgpu_operator.writing.intents import Intents, record_in
 from vgpu_operator.writing.outbox import Outbox
 from vgpu_operator.writing.throttle import Throttle
 from vgpu_operator.writing.writer import Writer
@@ -80,40 +82,52 @@ class Leader:
             self._handlers.planner.stand_by()
 
     async def _serve_term(self) -> None:
-        handlers, status, writer = (
-            self._handlers,
-            self._pod_status,
-            Writer(self._kube, self._permit),
-        )
-        binder = Binder(writer, self._throttle, handlers, self._informers, status)
+        handlers, status = self._handlers, self._pod_status
+        writer = Writer(self._kube, self._permit)
+        intents = Intents(self._election.publish, handlers.pending, self._kube.clock.now)
+        binder = Binder(writer, intents, self._throttle, handlers, self._informers, status)
         preemptor = Preemptor(writer, self._election.permit, handlers, status)
-        resizer = Resizer(writer, self._outbox, handlers.resized)
+        resizer = Resizer(writer, intents, self._outbox, handlers.resized)
         dispatcher = Dispatcher(handlers.planner, binder, preemptor, resizer, status)
         metrics.LEADER.set(1)
+        recording = asyncio.create_task(intents.run())  # The last binds need it after the rest.
         try:
-            await tasks.race(self._election.hold(), self._lead(writer, dispatcher))
+            await tasks.race(
+                self._election.hold(),
+                self._lead(writer, intents, dispatcher),
+                asyncio.wait_for(asyncio.shield(recording), None),
+            )
         finally:
             self._exported = None
             await dispatcher.stop()
             self._election.loose_ends |= binder.left_loose_ends or resizer.left_loose_ends
+            recording.cancel()
+            await asyncio.wait([recording])
             metrics.LEADER.set(0)
 
     async def _permit(self) -> None:
         await self._throttle.admit_bind()
         await self._election.permit()
 
-    async def _lead(self, writer: Writer, dispatcher: Dispatcher) -> None:
+    async def _take_over(self, writer: Writer) -> None:
+        """Returns once all that earlier terms wrote has either been seen, or can no longer land."""
+        handlers, informers, election = self._handlers, self._informers, self._election
+        await informers.synced()
+        record = record_in(election.note)
+        if election.loose_ends:
+            waiting = functools.partial(list_waiting, writer, handlers, informers.pending_pods)
+            await takeover.void(writer, record, waiting)
+        await catch_up(writer, handlers, informers.bound_pods)
+        await informers.dra.claims.relist().wait()
+        if election.loose_ends and not record and (growing := handlers.resized.growing()):
+            await takeover.void_pods(writer, (pod.key for pod in growing))
+            await catch_up(writer, handlers, informers.bound_pods)
+        election.loose_ends = False
+
+    async def _lead(self, writer: Writer, intents: Intents, dispatcher: Dispatcher) -> None:
         handlers = self._handlers
-        if self._election.loose_ends:
-            fields = self._informers.pending_pods
-            await takeover.void_bindings(writer, fields=fields, schedulers=handlers.schedulers)
-        await self._informers.synced()
-        await catch_up(writer, handlers, self._informers.bound_pods)
-        await self._informers.dra.claims.relist().wait()
-        if self._election.loose_ends and (growing := handlers.resized.growing()):
-            await takeover.void_writes(writer, growing)
-            await catch_up(writer, handlers, self._informers.bound_pods)
-        self._election.loose_ends = False
+        await self._take_over(writer)
+        await intents.record()
         await self._informers.synced()
         ready = sum(not node.unready for node in handlers.planner.view.nodes.values())
         log.info(

@@ -15,6 +15,7 @@ from vgpu_api import names
 from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.client.kubeconfig import Target
+from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.resource_claims import FINALIZER
 from vgpu_operator.writing import claim_patches, takeover
 from vgpu_operator.writing.writer import Writer
@@ -118,7 +119,7 @@ async def test_claims_are_allocated_shared_explained_and_freed(cluster, controll
     [left] = await cluster.submit(naming(gated, "c"))
     async with Kube.connect(Target(str(as_operator))) as kube:
         writer = Writer(kube, mock.AsyncMock())
-        await takeover.void_bindings(writer, fields="spec.nodeName=", schedulers=["vgpu"])
+        await takeover.void(writer, None, lambda: kube.list(paths.PODS, Pod))
     touched = (await cluster.get(f"{CLAIMS}/c"))["metadata"]
     assert touched["annotations"].keys() == {"theirs", names.TAKEOVER}
     consumer = dra.consumer("left", left["metadata"]["uid"])

@@ -1,11 +1,13 @@
 import asyncio
 import signal
 
+import pytest
 from aiohttp import web
 
 from tests.support.builders import pod
 from tests.support.cluster import LEASE, eventually
 from tests.support.proxy import hang_up, is_binding
+from vgpu_api import names
 from vgpu_api.client import paths
 
 
@@ -49,7 +51,14 @@ async def test_a_frozen_leader_is_replaced_and_binds_nothing_when_it_wakes(clust
     await cluster.bound("c")
 
 
-async def test_a_binding_that_outlives_its_leader_is_refused(cluster, proxy):
+@pytest.mark.parametrize(
+    ("backlog", "voided"),
+    [
+        pytest.param(0, {"older", "younger"}, id="by a write to each of a few waiting pods"),
+        pytest.param(500, {"younger"}, id="by a write to that pod alone among many"),
+    ],
+)
+async def test_a_binding_that_outlives_its_leader_is_refused(cluster, proxy, backlog, voided):
     async def hold_up(request, forward):
         if not is_binding(request):
             return await forward()
@@ -58,7 +67,9 @@ async def test_a_binding_that_outlives_its_leader_is_refused(cluster, proxy):
 
     late = []
     await cluster.add_node("n", 1000)
-    await cluster.submit(pod("older", gpu=1, spec={"schedulingGates": [{"name": "later"}]}))
+    gated = ["older", *(f"other-{number}" for number in range(backlog))]
+    gate = {"schedulingGates": [{"name": "later"}]}
+    await cluster.submit(*(pod(name, gpu=1, spec=gate) for name in gated))
     leader = await cluster.start_operator(kubeconfig=proxy.kubeconfig)
     proxy.interfere = hold_up
     await cluster.submit(pod("younger", gpu=1))
@@ -77,6 +88,8 @@ async def test_a_binding_that_outlives_its_leader_is_refused(cluster, proxy):
     await leader.start()
     await cluster.bound("older")
     assert (await late[-1]()).status == 409
+    everyone = [each["metadata"] for each in await cluster.pods()]
+    assert {it["name"] for it in everyone if names.TAKEOVER in it.get("annotations", ())} == voided
     await cluster.delete_pod("older")
     await cluster.bound("younger")
 

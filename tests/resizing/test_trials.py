@@ -122,7 +122,8 @@ class Trial:
         ]
         self._make_unreliable()
         writer = Writer(plan.api, _permit)
-        plan.start_at_once(takeover.void_writes(writer, plan.handlers.resized.growing()))
+        growing = [pod.key for pod in plan.handlers.resized.growing()]
+        plan.start_at_once(takeover.void_pods(writer, growing))
         self.catch_up()
 
     def check(self):

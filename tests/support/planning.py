@@ -1,5 +1,6 @@
 """Runs the operator's parsers, planner and actions on manifests, offline and on virtual time."""
 
+import contextlib
 import copy
 import itertools
 import json
@@ -83,9 +84,10 @@ class Plan:
         )
         writer, status = Writer(self.api, _permit), PodStatus(self.handlers, outbox)
         self.handlers.listener, self.diagnoses = status, status.diagnoses
-        binder = Binder(writer, Throttle(math.inf, 1), self.handlers, watches, status)
+        intents = SimpleNamespace(declared=contextlib.nullcontext, is_behind=False)
+        binder = Binder(writer, intents, Throttle(math.inf, 1), self.handlers, watches, status)
         preemptor = Preemptor(writer, _permit, self.handlers, status)
-        resizer = Resizer(writer, outbox, self.handlers.resized)
+        resizer = Resizer(writer, intents, outbox, self.handlers.resized)
         self._dispatcher = Dispatcher(self.planner, binder, preemptor, resizer, status)
 
     @property

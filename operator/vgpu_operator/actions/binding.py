@@ -24,6 +24,7 @@ from vgpu_operator.parsing import pinning
 from vgpu_operator.status.pod_status import PodStatus
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.informers import Informers
+from vgpu_operator.writing.intents import Intent, Intents
 from vgpu_operator.writing.throttle import Throttle
 from vgpu_operator.writing.writer import Writer
 
@@ -31,6 +32,7 @@ Annotations = dict[str, str]
 
 _MOST_IN_FLIGHT = 64
 _MOST_OF_ONE_GANG = 16  # The rest is left for other pods.
+_MOST_IN_ONE_INTENT = 256
 _BACKOFF_AFTER_REFUSAL_S = 10
 _BACKOFF_AFTER_VOLUME_ERROR_S = 1
 _BACKOFF_AFTER_CLAIM_ERROR_S = 2
@@ -49,6 +51,7 @@ class Binder:
     def __init__(
         self,
         writer: Writer,
+        intents: Intents,
         throttle: Throttle,
         handlers: EventHandlers,
         informers: Informers,
@@ -57,6 +60,7 @@ class Binder:
         self.left_loose_ends = False
         """Whether it was stopped with Bindings still on their way."""
         self._writer = writer
+        self._intents = intents
         self._kube = writer.kube
         self._throttle = throttle
         self._handlers = handlers
@@ -72,9 +76,11 @@ class Binder:
     @property
     def is_saturated(self) -> bool:
         """The planner should then wait, so that it never runs far ahead of the API server."""
-        return self._in_flight.locked()
+        return self._in_flight.locked() or self._intents.is_behind
 
     async def has_capacity(self) -> None:
+        if self._intents.is_behind:
+            await self._intents.record()
         async with self._in_flight:
             pass
 
@@ -110,15 +116,26 @@ class Binder:
         elif not await self._is_permitted(decision):
             for pod, _ in placements:
                 self._planner.bind_failed(pod.uid)
-        elif len(placements) == 1:
-            await self._bind_each(iter(placements), began)
         else:
-            shared, workers = iter(placements), min(len(placements), _MOST_OF_ONE_GANG)
-            await asyncio.gather(*(self._bind_each(shared, began) for _ in range(workers)))
+            for at in range(0, len(placements), _MOST_IN_ONE_INTENT):
+                await self._bind_all(placements[at : at + _MOST_IN_ONE_INTENT], began)
 
     async def _bind_claims(self, placements: Sequence[Placement]) -> str:
-        async with self._in_flight:  # Or the planner would run far ahead of these writes.
+        claims = [hold.key for _, each in placements for hold in each.resource_claims]
+        intent = Intent(claims=claims, created=max(pod.created for pod, _ in placements))
+        # Unless these writes count as in flight, the planner runs far ahead of them.
+        async with self._intents.declared(intent), self._in_flight:
             return await self._claims.bind(placements)
+
+    async def _bind_all(self, placements: Sequence[Placement], began: float) -> None:
+        keys = [allocation.key for _, allocation in placements]
+        intent = Intent(pods=keys, created=max(pod.created for pod, _ in placements))
+        async with self._intents.declared(intent):
+            if len(placements) == 1:
+                await self._bind_each(iter(placements), began)
+            else:
+                shared, workers = iter(placements), min(len(placements), _MOST_OF_ONE_GANG)
+                await asyncio.gather(*(self._bind_each(shared, began) for _ in range(workers)))
 
     async def _is_permitted(self, decision: Bind) -> bool:
         """Waits while another scheduler could be giving the same room to a pod of its own."""

@@ -1,4 +1,4 @@
-"""Brings a new leader's view of the bound pods up to date, since its watch may lag."""
+"""Brings a new leader's view of the pods up to date, since its watches may lag."""
 
 import logging
 import secrets
@@ -35,6 +35,19 @@ async def catch_up(writer: Writer, handlers: EventHandlers, bound_pods: Watch[Po
             marked = await _mark(writer, _a_pending_pod(handlers))
         version = marked or version
     await bound_pods.relist(version).wait()
+
+
+async def list_waiting(writer: Writer, handlers: EventHandlers, fields: str) -> list[Pod]:
+    """Returns every pod of ours that came before this call, and that still waits."""
+
+    async def read() -> list[Pod]:
+        if (version := await listing.version_if_large(writer.kube)) != listing.NEWEST:
+            version = await _mark(writer, _a_bound_pod(handlers) or _a_pending_pod(handlers))
+        pages = listing.pages(writer.kube, paths.PODS, Pod, {"fieldSelector": fields}, version)
+        return [pod async for page in pages for pod in page.items or ()]
+
+    waiting = await retry_forever(read, "list pending pods")
+    return [pod for pod in waiting if pod.spec.scheduler_name in handlers.schedulers]
 
 
 def _a_bound_pod(handlers: EventHandlers) -> str:

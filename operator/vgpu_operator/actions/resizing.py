@@ -14,6 +14,7 @@ from vgpu_api.k8s.pods import Pod
 from vgpu_api.resizes import Answer, Stage
 from vgpu_operator.core.decisions import Resize, ResizeAnswered
 from vgpu_operator.watch.resized_pods import ResizedPod, ResizedPods
+from vgpu_operator.writing.intents import Intent, Intents
 from vgpu_operator.writing.outbox import Lane, Outbox
 from vgpu_operator.writing.writer import Writer
 
@@ -23,10 +24,11 @@ log = logging.getLogger(__name__)
 class Resizer:
     """Carries out the planner's decisions about resizes, for one term as leader."""
 
-    def __init__(self, writer: Writer, outbox: Outbox, pods: ResizedPods) -> None:
+    def __init__(self, writer: Writer, intents: Intents, outbox: Outbox, pods: ResizedPods) -> None:
         self.left_loose_ends = False
         """Whether it was stopped with a write still on its way."""
         self._writer = writer.share()
+        self._intents = intents
         self._outbox = outbox
         self._pods = pods.by_uid
         self._tasks: set[asyncio.Task[None]] = set()
@@ -78,14 +80,15 @@ class Resizer:
                 self._outbox.warn(Event(subject, "ResizeFailed", f"{error}; trying again"))
             return not error.is_outdated
 
-        try:
-            written = await self._writer.send(
-                lambda: self._writer.kube.patch(_status_of(pod.source), patch),
-                wanted=lambda: self._current(decision) is not None,
-                retry_if=goes_on,
-            )
-        except KubeError:
-            return  # The watch brings the newer pod, and the planner decides again.
+        async with self._intents.declared(Intent(pods=[after.key])):
+            try:
+                written = await self._writer.send(
+                    lambda: self._writer.kube.patch(_status_of(pod.source), patch),
+                    wanted=lambda: self._current(decision) is not None,
+                    retry_if=goes_on,
+                )
+            except KubeError:
+                return  # The watch brings the newer pod, and the planner decides again.
         if written is not None and names.SLICES in noted:
             where = slices.describe(after.slices)
             fields = {"pod": after.key, "node": after.node, "slices": after.slices}

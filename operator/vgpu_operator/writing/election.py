@@ -13,7 +13,7 @@ import msgspec
 from vgpu_api import names
 from vgpu_api.client.failures import Failure, KubeError
 from vgpu_api.client.kube import Kube
-from vgpu_api.process import loops, probes
+from vgpu_api.process import loops, probes, tasks
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,8 @@ class Election:
         self.identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self.loose_ends = False
         """Whether writes of an earlier term may still be on their way."""
+        self.note = ""
+        """What the leader says of its writes. A new one keeps this until it publishes its own."""
         self._main_loop = asyncio.get_running_loop()
         self._loop = loop
         self._kube = kube
@@ -49,6 +51,9 @@ class Election:
         self._trusted_until = 0.0
         self._renewed = asyncio.Event()
         self._last_complaint = ""
+        self._written: Lease | None = None  # Only while our last try has succeeded.
+        self._has_news = asyncio.Event()
+        self._claimed = asyncio.Event()
 
     async def acquire(self) -> None:
         """Returns once the Lease is ours. Its renewals have then begun."""
@@ -63,6 +68,10 @@ class Election:
         while not self._trusted:
             self._renewed.clear()
             await self._renewed.wait()
+
+    async def publish(self, note: str) -> None:
+        """Returns once the Lease has the note. Whoever takes over reads it."""
+        await loops.run_on(self._loop, self._publish(note))
 
     async def release(self) -> None:
         """Lets a standby take over at once. Call it only when nothing writes any more."""
@@ -80,7 +89,8 @@ class Election:
                 vacant = not holder and (lease is not None or announced is None)
                 expired = time.monotonic() - unchanged_since >= _LEASE_S
                 if vacant or expired or holder == self.identity:
-                    self.loose_ends |= not vacant
+                    if not vacant:
+                        self.loose_ends, self.note = True, _note_of(lease)
                     if await self._claim(lease):
                         self._renewing = asyncio.create_task(self._renew())
                         return
@@ -94,12 +104,19 @@ class Election:
         if self._renewing:
             await self._renewing
 
+    async def _publish(self, note: str) -> None:
+        self.note = note
+        while not (self._written and _note_of(self._written) == note):
+            self._has_news.set()
+            self._claimed.clear()
+            await self._claimed.wait()
+
     async def _renew(self) -> None:
         pause_s: float = _RENEW_EVERY_S
         while True:
-            await asyncio.sleep(pause_s)
+            await tasks.wait_for(self._has_news, pause_s)
             try:
-                lease = await self._read()
+                lease = self._written or await self._read()
                 if _holder_of(lease) != self.identity and (lease or not self._trusted):
                     self._trusted_until = 0
                     return
@@ -136,6 +153,7 @@ class Election:
 
     async def _claim(self, lease: Lease | None) -> bool:
         """Takes or renews the Lease, unless the main loop is hung."""
+        self._written = None
         if problem := self._hung():
             self._warn_once(problem)
             return False
@@ -149,10 +167,11 @@ class Election:
             "leaseDurationSeconds": _LEASE_S,
             "renewTime": now,
         }
-        if lease:
-            await self._request("PUT", f"/{names.LEASE}", lease | {"spec": spec})
-        else:
-            await self._request("POST", "", {"metadata": {"name": names.LEASE}, "spec": spec})
+        metadata = lease["metadata"] if lease else {"name": names.LEASE}
+        metadata.setdefault("annotations", {})[names.INTENTS] = f"{self.identity} {self.note}"
+        method, suffix = ("PUT", f"/{names.LEASE}") if lease else ("POST", "")
+        self._written = await self._request(method, suffix, {"metadata": metadata, "spec": spec})
+        self._claimed.set()
         self._trusted_until = began + _TRUST_S
         self._last_complaint = ""
         self._main_loop.call_soon_threadsafe(self._renewed.set)
@@ -174,6 +193,13 @@ class Election:
 
 def _holder_of(lease: Lease | None) -> str:
     return str((lease or {}).get("spec", {}).get("holderIdentity") or "")
+
+
+def _note_of(lease: Lease | None) -> str:
+    """A holder that writes no notes leaves that of an earlier one in place, so each is signed."""
+    annotations = lease["metadata"].get("annotations", {}) if lease else {}
+    author, _, note = str(annotations.get(names.INTENTS, "")).partition(" ")
+    return note if author == _holder_of(lease) else ""
 
 
 def _version_of(lease: Lease | None) -> str | None:

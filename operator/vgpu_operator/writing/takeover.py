@@ -9,15 +9,17 @@ import functools
 import itertools
 import logging
 import secrets
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from vgpu_api import names
 from vgpu_api.client import paths
-from vgpu_api.client.failures import Failure, KubeError, retry_forever
+from vgpu_api.client.failures import Failure, KubeError
+from vgpu_api.k8s import timestamp
 from vgpu_api.k8s.objects import Body
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.resource_claims import claim_names
 from vgpu_operator.writing import claim_patches
+from vgpu_operator.writing.intents import Record
 from vgpu_operator.writing.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -28,21 +30,35 @@ _WORKERS = 32
 _TRIES_AFTER_SERVER_ERRORS = 8
 
 
-async def void_bindings(writer: Writer, *, fields: str, schedulers: Collection[str]) -> None:
-    """`fields` selects the waiting pods. Those that get bound meanwhile are in the next listing."""
-    waiting = await retry_forever(
-        lambda: writer.kube.list(paths.PODS, Pod, {"fieldSelector": fields}), "list pending pods"
-    )
-    ours = [pod for pod in waiting if pod.spec.scheduler_name in schedulers]
-    await void_writes(writer, ours)
-    claims = ((pod.metadata.namespace, name) for pod in ours for name in claim_names(pod).values())
-    named = {paths.resource_claim(home, name) for home, name in claims if name}
-    await _touch_all(writer, functools.partial(claim_patches.send, writer.kube), named)
+async def void(
+    writer: Writer, record: Record | None, waiting: Callable[[], Awaitable[Iterable[Pod]]]
+) -> None:
+    """With no record, it voids the writes to all the waiting pods and their claims."""
+    pods, claims = (set(record.pods), set(record.claims)) if record else (set(), set())
+    if record is None or record.created_before:
+        for pod in await waiting():
+            if _is_covered(pod, record):
+                pods.add(pod.key)
+                named = filter(None, claim_names(pod).values())
+                claims.update(f"{pod.metadata.namespace}/{name}" for name in named)
+    await void_pods(writer, pods)
+    claim_paths = (paths.resource_claim(*_split(key)) for key in claims)
+    await _touch_all(writer, functools.partial(claim_patches.send, writer.kube), claim_paths)
 
 
-async def void_writes(writer: Writer, pods: Iterable[Pod]) -> None:
-    own = (paths.pod(pod.metadata.namespace, pod.metadata.name) for pod in pods)
-    await _touch_all(writer, writer.kube.patch, (f"{path}/status" for path in own))
+async def void_pods(writer: Writer, keys: Iterable[str]) -> None:
+    statuses = (f"{paths.pod(*_split(key))}/status" for key in keys)
+    await _touch_all(writer, writer.kube.patch, statuses)
+
+
+def _is_covered(pod: Pod, record: Record | None) -> bool:
+    created = pod.metadata.creation_timestamp or ""
+    return record is None or created < timestamp.text(record.created_before)
+
+
+def _split(key: str) -> tuple[str, str]:
+    namespace, _, name = key.partition("/")
+    return namespace, name
 
 
 async def _touch_all(writer: Writer, send: _Patch, objects: Iterable[str]) -> None:
