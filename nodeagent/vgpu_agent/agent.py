@@ -65,7 +65,7 @@ class Agent:
             resizer,
             events,
             self._unavailable,
-            self._no_claims,
+            self._claims_reason,
         )
         preparer = Preparer(node, checkpoint, injector, size_files, enforcer, reconciler)
         allocator = Allocator(node, PodResources(options.kubelet_dir), checkpoint, preparer)
@@ -85,7 +85,9 @@ class Agent:
             node,
             status=lambda: reconciler.status,
             totals=lambda: reconciler.allocatable.totals,
-            leftovers=lambda seen: leftovers.find(seen, options.rivals, options.kubelet_dir),
+            leftovers=lambda seen: leftovers.find(
+                seen, options.resource_aliases, options.kubelet_dir
+            ),
         )
 
     def unready(self) -> str | None:
@@ -115,7 +117,7 @@ class Agent:
             return None
         return Condition(AGENT_UNAVAILABLE, "True", reason, f"no new slices: {why}")
 
-    def _no_claims(self) -> str:
+    def _claims_reason(self) -> str:
         if not self.node.dra_drivers.has_v1:
             return "this cluster lacks resource.k8s.io/v1; upgrade to Kubernetes 1.34 or later"
         return self._claims.obstacle or self._dra.problem

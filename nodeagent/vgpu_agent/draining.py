@@ -16,7 +16,7 @@ _LONGEST_S = 20  # The kubelet kills the agent after 30 s.
 
 
 async def wait(node: NodeView, checkpoint: Checkpoint) -> None:
-    """Returns once the operator binds no more pods here, and those that it did are admitted."""
+    """Returns once the operator binds no more pods here, and all bound ones are admitted."""
 
     def awaited() -> list[str]:
         return [pod.key for pod in node.live_pods if checkpoint.awaits_admission(pod)]

@@ -59,7 +59,7 @@ class Host:
         return next(self.drivers(), Driver(self.driver_root or PurePosixPath("/"), None))
 
     def _resolve_links(self, on_host: PurePosixPath) -> Path:
-        """A link to an absolute path means the host's file, and would lead into our container."""
+        """Follows absolute links within the host's root. The kernel would follow them in ours."""
         path = self.path(on_host)
         for _ in range(_MOST_LINKS):
             if path.is_symlink() and (target := path.readlink()).is_absolute():

@@ -25,4 +25,4 @@ class Options:
     xids: XidTable = dataclasses.field(default_factory=XidTable)
     poll_s: float = 5
     recovery_s: float = 300
-    rivals: tuple[str, ...] = ()  # More resources by which other plugins offer GPUs.
+    resource_aliases: tuple[str, ...] = ()  # Other names under which other plugins offer GPUs.

@@ -1,4 +1,4 @@
-"""Prepares a container's slices. A plugin of the kubelet needs nothing else to deliver them."""
+"""Prepares the slices of a container or a claim, for one of the plugins to deliver."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ from vgpu_api.vgpunodes import RUNTIME_NOT_READY
 
 
 class Preparer:
-    """Takes a container from its pod's annotation, or a claim from its record, to its start."""
+    """Checks, records and prepares grants, for the device plugin and the DRA driver alike."""
 
     def __init__(
         self,
@@ -46,17 +46,17 @@ class Preparer:
         ask, held = checks.slices_for(pod, container)
         self._check_room({pod.metadata.uid: own_loads(pod, slices.of_pod(pod))})
         grant = Grant(
-            uid=pod.metadata.uid, pod=pod.key, container=container, slices=held, whole=ask.whole
+            uid=pod.metadata.uid, holder=pod.key, name=container, slices=held, whole=ask.whole
         )
         return self._with_library(grant, [pod])
 
     def check_claim(self, key: str, assignment: Assignment, pods: Sequence[Pod]) -> list[Grant]:
-        """The same for each request of a claim. `pods` are those that name it."""
+        """As `check`, for each request of a claim. `pods` are those that name the claim."""
         grants = [
             Grant(
                 uid=assignment.uid,
-                pod=key,
-                container=request,
+                holder=key,
+                name=request,
                 slices=held,
                 whole=request in assignment.whole,
                 is_claim=True,
@@ -80,7 +80,7 @@ class Preparer:
         if grant.whole or slices.are_instances(grant.slices) or wishes == {"false"}:
             return grant
         library = self._enforcer.levels.library_for(grant.slices)
-        is_seeded = self._enforcer.preload.seeds_for(library)
+        is_seeded = self._enforcer.preload.can_seed_for(library)
         return msgspec.structs.replace(grant, library=library, is_seeded=is_seeded)
 
     def prepare(self, grant: Grant) -> ContainerEdits:
@@ -90,7 +90,7 @@ class Preparer:
         return self.edits_for(grant)
 
     def edits_for(self, grant: Grant) -> ContainerEdits:
-        """It makes the files that they mount."""
+        """Returns what the runtime must add, and makes the files that it will mount."""
         by_uuid = {card.uuid: card for card in self._reconciler.cards}
         own = [by_uuid[each.gpu] for each in grant.slices if each.gpu in by_uuid]
         listed = self._reconciler.monitor.survey.cards
@@ -104,9 +104,9 @@ class Preparer:
         return edits.plus(self._enforcer.preload.edits_for(grant, on_gke=on_gke))
 
     def before_start(self, grants: list[Grant]) -> None:
-        """Comes before each start of a container, with every grant that may be its own.
+        """Renews a container's files before each start. `grants` are all that may be its own.
 
-        It raises InvalidError where the container must wait. The kubelet then tries again.
+        Raises InvalidError where the container must wait. The kubelet then tries again.
         """
         if grants:
             self._check_gpus(grants[-1])
@@ -133,7 +133,7 @@ class Preparer:
             raise InvalidError(f"{obstacle}; the container starts once it is back")
 
     def _obstacle_to(self, grant: Grant) -> str:
-        """A container that has run before may start again on a faulty GPU that is still there."""
+        """Why the container must wait. One that has run before may restart on a faulty GPU."""
         monitor, users = self._reconciler.monitor, self._checkpoint.users(self._node.live_pods)
         has_run = bool(cgroups.containers_of(users.get(grant.key, ())))
         faults = self._reconciler.faults.affecting(self._reconciler.cards)

@@ -56,9 +56,9 @@ class Reconciler:
         resizer: Resizer,
         events: EventRecorder,
         unavailable: Callable[[], Condition | None],
-        no_claims: Callable[[], str],
+        claims_reason: Callable[[], str],
     ) -> None:
-        """The last two say why the agent could not serve a pod, or a claim, that came now."""
+        """`unavailable` says why the agent cannot serve pods, and `claims_reason` why no claims."""
         self.capacity = Capacity()
         self.status = AgentStatus()
         self.chargeback = Chargeback()
@@ -72,7 +72,7 @@ class Reconciler:
         self._resizer = resizer
         self._events = events
         self._unavailable = unavailable
-        self._no_claims = no_claims
+        self._claims_reason = claims_reason
         self._grace = GracePeriod(max(_LEAST_GRACE_S, _GRACE_POLLS * options.poll_s))
         self._stranded = StrandedPods(events.record_rarely)
         self._load = LoadSampler()
@@ -122,7 +122,7 @@ class Reconciler:
         conflict = plugin_conflicts.find(
             self._node.node,
             pods,
-            plugin_conflicts.RESOURCES + self._options.rivals,
+            plugin_conflicts.RESOURCES + self._options.resource_aliases,
             vgpunode.metadata.creation_timestamp if vgpunode else None,
             self._node.dra_drivers.names,
         )
@@ -167,15 +167,15 @@ class Reconciler:
         for condition in conditions:
             if condition not in self.status.conditions and condition.type not in _LOGGED_ELSEWHERE:
                 log.warning("%s", condition.message)
-        no_claims = self._no_claims()
+        claims_reason = self._claims_reason()
         self.status = AgentStatus(
             enforcement=self._enforcer.levels.best.value,
             simulated=self._options.simulate is not None,
             driver_version=self.monitor.survey.driver_version,
             boot_id=self._node.boot_id,
             pool=self._node.profile.pool,
-            claims=not no_claims,
-            claims_reason=no_claims,
+            claims=not claims_reason,
+            claims_reason=claims_reason,
             gpus=tuple(gpu.status for gpu in self.capacity.gpus.values()),
             conditions=conditions,
             violations=self._enforcer.watchdog.violations,
@@ -206,13 +206,12 @@ class Reconciler:
     def _measure(self, survey: Survey) -> None:
         self._enforcer.measure(survey, self.capacity.gpus)
         self._resizer.observe(self._node.pods.items, survey.readings, has_spare=self._lists_totals)
-        now = time.monotonic()
-        pods = ((pod, self._checkpoint.gpus_of(pod)) for pod in self._node.live_pods)
-        self._stranded.observe(pods, survey, self.faults.by_gpu, now)
+        pods, now = self._node.live_pods, time.monotonic()
+        with_gpus = ((pod, self._checkpoint.gpus_of(pod)) for pod in pods)
+        self._stranded.observe(with_gpus, survey, self.faults.by_gpu, now)
         self._load.observe(survey, now)
-        live, measured = self._node.live_pods, self._enforcer.measured
-        taken = samples.take(live, self._checkpoint, survey.readings, measured)
-        self.history.observe(dict(taken), {pod.metadata.uid for pod in live}, now)
+        taken = samples.take(pods, self._checkpoint, survey.readings, self._enforcer.measured)
+        self.history.observe(dict(taken), {pod.metadata.uid for pod in pods}, now)
         self._leak = None if self._options.simulate else RuntimeSettings(self._options.host).leak
 
     def _health_changed(self, card: Card, fault: Fault | None) -> None:

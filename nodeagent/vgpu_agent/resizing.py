@@ -52,7 +52,7 @@ class Resizer:
     def __init__(self, checkpoint: Checkpoint, enforcer: Enforcer, size_files: SizeFiles) -> None:
         self.reports: tuple[ResizeReport, ...] = ()
         self.spare: collections.Counter[str] = collections.Counter()
-        """By resource, what the kubelet goes on counting for pods that have given it up."""
+        """By resource, what shrunk pods have freed but the kubelet still counts as requested."""
         self._checkpoint = checkpoint
         self._enforcer = enforcer
         self._size_files = size_files
@@ -77,9 +77,10 @@ class Resizer:
     def observe(
         self, pods: Mapping[str, Pod], readings: Mapping[str, Reading], *, has_spare: bool
     ) -> None:
-        """Comes after each poll. `has_spare` says whether the Node's totals include `spare`.
+        """Takes each shrink a step further, after a poll.
 
-        The kubelet then has a poll's time to learn of them, before a pod that needs them comes.
+        `has_spare` says whether the Node's totals include `spare`. A shrink ends a poll after they
+        do, so the kubelet knows of the freed memory before a pod that needs it comes.
         """
         shrinking = [grant for grant in self._checkpoint.all() if grant.target]
         users = self._checkpoint.users(pods.values()) if shrinking else {}
@@ -93,9 +94,7 @@ class Resizer:
                 shrink.polls_blocked, shrink.obstacle = 0, ""
             if shrink.polls_within >= _POLLS_TO_AGREE:
                 self._checkpoint.add(msgspec.structs.replace(grant, slices=grant.target, target=()))
-                log.info(
-                    "shrank %s %s", grant.pod, slices.describe({grant.container: grant.target})
-                )
+                log.info("shrank %s %s", grant.holder, slices.describe({grant.name: grant.target}))
 
     def _take_up(
         self, pod: Pod, record: Record, pods: Sequence[Pod], ceilings_mib: Mapping[str, int]
@@ -128,10 +127,8 @@ class Resizer:
         for name in claimed.keys() & lasting:
             if (grant := claimed[name][0]).whole:
                 continue
-            fellows = [
-                user for user in users[grant.key] if user[0] is not pod or user[1] in lasting
-            ]
-            if len(fellows) == 1 or grant.revision:
+            sharers = [u for u in users[grant.key] if u.pod is not pod or u.container in lasting]
+            if len(sharers) == 1 or grant.revision:
                 grants[name] = grant
             elif booked.get(name) != grant.slices or name in resizes.record_of(pod).shrinking:
                 raise InvalidError(f"container {name} shares its claim, so it cannot be resized")
@@ -185,7 +182,7 @@ class Resizer:
         return ""
 
     def _used_by(self, grant: Grant, gpu: str, reading: Reading | None) -> int | None:
-        """A process of no known container may be this one's."""
+        """The MiB in use, or None. Processes of unknown owners count, as they may be its own."""
         processes = reading.processes if reading else None
         if processes is None or any(each.memory_mib is None for each in processes):
             return None
@@ -207,7 +204,7 @@ class Resizer:
 
 
 def _revised(grant: Grant, container: str, booked: Sequence[Slice], record: Record) -> Grant:
-    """What it gains, it has at once. What it is to lose, it keeps for now."""
+    """The grant at the record's revision. A growth applies at once, and a shrink is a target."""
     goal = resizes.at_most(booked, record.shrinking.get(container))
     if not resizes.differ_only_in_memory(goal, grant.slices):
         raise InvalidError(f"{names.SLICES} has other GPUs than were given; recreate the pod")

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import shutil
 import types
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -64,12 +66,20 @@ class StateFile(Generic[T]):
             self.save(self._unsaved)
 
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
-    """Whoever has the old file open or mounted keeps it."""
+def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, sync: bool = True) -> None:
+    """Replaces the file. Whoever has the old one open or mounted goes on seeing that."""
     draft = path.with_name(f".{path.name}.draft")
     with draft.open("wb") as file:
         file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
     draft.chmod(mode)
     draft.replace(path)
+
+
+def keep_only(folder: Path, names: Container[str]) -> None:
+    """Removes the other subfolders."""
+    for each in folder.glob("*"):
+        if each.name not in names:
+            shutil.rmtree(each, ignore_errors=True)

@@ -45,7 +45,7 @@ def sample_of(folder, processes, errors=None, *, phase="Running"):
         (folder / str(pid) / "cgroup").write_text(f"0::/{cgroup}\n")
     held = (Slice(survey.cards[0].uuid, 4000),)
     for uid in "pq":
-        checkpoint.add(Grant(uid=uid, pod=uid, container="main", slots=frozenset(), slices=held))
+        checkpoint.add(Grant(uid=uid, holder=uid, name="main", slots=frozenset(), slices=held))
     measured = attribution.measure(survey.readings, pods, checkpoint.slices_of, host)
     return dict(samples.take(pods, checkpoint, survey.readings, measured)).get("p")
 

@@ -41,10 +41,10 @@ def test_the_last_line_refuses_exactly_what_would_overcommit(tmp_path, seed):
             if claim:
                 checkpoint.release(claim)
                 key = f"default/{claim}"
-                grant = Grant(uid=claim, pod=key, container="gpu", slices=(held,), is_claim=True)
+                grant = Grant(uid=claim, holder=key, name="gpu", slices=(held,), is_claim=True)
                 wanted = {grant.key: slices.loads([held])}
             else:
-                grant = Grant(uid=name, pod=new.key, container="main", slices=(held,))
+                grant = Grant(uid=name, holder=new.key, name="main", slices=(held,))
                 wanted = {name: own_loads(new, {"main": (held,)})}
             is_admitted = False
             with contextlib.suppress(InvalidError):
@@ -60,3 +60,13 @@ def test_the_last_line_refuses_exactly_what_would_overcommit(tmp_path, seed):
         pods[name], holders[name] = new, (claim or name, taken[claim or name])
         assert checkpoint.slices_of(new)["main"] == (taken[claim or name],)
     assert len(outcomes) == 4
+
+
+def test_the_grants_that_an_earlier_agent_wrote_are_read(tmp_path):
+    (file := tmp_path / "grants.json").write_text(
+        '{"v":1,"items":[{"uid":"u","pod":"default/p","container":"main","slots":["GPU-a::0"],'
+        '"slices":[{"gpu":"GPU-a","memoryMiB":1000,"cores":0}],"whole":false,"library":""}]}'
+    )
+    [grant] = Checkpoint(file).with_slots(["GPU-a::0"])
+    assert (grant.key, grant.holder) == (("u", "main"), "default/p")
+    assert grant.slices == (Slice("GPU-a", 1000),)

@@ -13,6 +13,7 @@ from vgpu_agent.gpus.load import LoadSampler
 from vgpu_agent.gpus.sensor import Survey
 from vgpu_agent.host import Host
 from vgpu_agent.node.profile import Profile
+from vgpu_agent.slices.checkpoint import PodContainer
 from vgpu_api.slices import Slice
 
 ID, OTHER = "1a" * 32, "2b" * 32
@@ -20,7 +21,7 @@ POD = as_pod(
     pod("p") | {"status": {"containerStatuses": [{"name": "main", "containerID": f"x://{ID}"}]}}
 )
 SLICE = Slice("GPU-a", 10_000)
-OURS = cgroups.Owner(POD, "main")
+OURS = PodContainer(POD, "main")
 
 
 def host_with(folder, cgroup):

@@ -35,8 +35,8 @@ class Container:
 
     def __init__(self, grant, pid, state_dir):
         self.pid, self.gpus, self.used_mib = pid, [each.gpu for each in grant.slices], 0
-        self.region = state_dir / f"containers/{grant.uid}/{grant.container}.region"
-        self._size_file = state_dir / f"sizes/{grant.uid}/{grant.container}/memory_mib"
+        self.region = state_dir / f"containers/{grant.uid}/{grant.name}.region"
+        self._size_file = state_dir / f"sizes/{grant.uid}/{grant.name}/memory_mib"
         self._has_library = bool(grant.library)
 
     @property
@@ -180,8 +180,8 @@ class World:
         self.checkpoint.add(
             Grant(
                 uid=uid,
-                pod=pod.key,
-                container=container,
+                holder=pod.key,
+                name=container,
                 slots=frozenset(),
                 slices=held,
                 library=self.library,

@@ -103,7 +103,7 @@ def agent(
         xids=XidTable(_numbers(ignore_xids, "--ignore-xids"), _numbers(fatal_xids, "--fatal-xids")),
         poll_s=poll_seconds,
         recovery_s=recovery_seconds,
-        rivals=flags.split(rival_resource),
+        resource_aliases=flags.split(rival_resource),
     )
     running.run(main.run(options))
 

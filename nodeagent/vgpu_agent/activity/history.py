@@ -70,7 +70,7 @@ class History:
         )
 
     def _save(self, now: float) -> None:
-        """A crash may lose some idle time, but never a peak, or the news that a pod has worked."""
+        """Saves a new peak or new work at once, and growing idle time only now and then."""
         is_due = now - self._saved_at >= _SAVE_EVERY_S and self._records != self._saved
         if is_due or any(
             _corrects(new, self._saved.get(uid)) for uid, new in self._records.items()

@@ -33,7 +33,7 @@ class Pace:
         self._told: set[Hashable] = set()
 
     def is_due(self, facts: set[Hashable], now: float) -> bool:
-        """A node without slice pods says so once. That one of several has gone can wait."""
+        """New facts are due at once, and a pod's end only if it was the node's last."""
         if not facts:
             return bool(self._told)
         return not facts <= self._told or now - self._written_at >= self._every_s
@@ -43,7 +43,7 @@ class Pace:
 
 
 def facts_of(pods: Iterable[PodActivity], idle_after_s: Collection[int] = ()) -> Iterator[Hashable]:
-    """What must not wait. Work that starts and stops is none of it, short of an idleAfter."""
+    """Yields for each pod what cannot wait: its peaks, and the idleAfters it has passed."""
     for pod in pods:
         peaks = ((_step(each.peak_memory_mib), _step(each.peak_cores)) for each in pod.slices)
         passed = sum(period <= pod.surely_idle_s for period in idle_after_s)

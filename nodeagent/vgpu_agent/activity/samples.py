@@ -12,7 +12,7 @@ from vgpu_api.vgpuactivities import SliceActivity
 
 
 class Sample(NamedTuple):
-    """Whether any GPU works for a pod, and what its slices use. These have no peaks yet."""
+    """Whether any GPU works for a pod, and what its slices use. `History` adds the peaks."""
 
     works: bool | None
     slices: tuple[SliceActivity, ...]
@@ -49,7 +49,7 @@ def take(
 
 
 def _started_slices(pod: Pod, checkpoint: Checkpoint) -> Iterator[tuple[int, str, Key, str]]:
-    """A pod that still pulls its image has no container that could be idle."""
+    """Yields nothing while the pod still pulls its image, since that is not idleness."""
     phase, grants = checkpoint.current_phase(pod), checkpoint.grants_of(pod)
     started = {status.name for status in pod.status.containers if status.container_id}
     if pod.status.phase == "Running" or not started.isdisjoint(phase):
@@ -61,7 +61,7 @@ def _started_slices(pod: Pod, checkpoint: Checkpoint) -> Iterator[tuple[int, str
 def _amounts(
     use: ContainerUsage | None, reading: Reading, measured: MeasuredUsage, gpu: str
 ) -> tuple[int | None, int | None]:
-    """Its memory and its compute. What has no known owner on its GPU may be its own."""
+    """A container's memory and compute, or None where a process of no known owner may be its."""
     if reading.processes is None:
         return None, None
     ownerless = measured.ownerless.get(gpu, ())

@@ -5,12 +5,12 @@ from collections.abc import Collection, Sequence
 
 import msgspec
 
-from vgpu_agent.deviceplugin.identification import Candidate, Identifier, UnidentifiedError
+from vgpu_agent.deviceplugin.identification import Identifier, UnidentifiedError
 from vgpu_agent.deviceplugin.pod_resources import KubeletSilentError, PodResources
 from vgpu_agent.node import slots
 from vgpu_agent.node.view import NodeView
 from vgpu_agent.preparation import Preparer
-from vgpu_agent.slices.checkpoint import Checkpoint, Grant
+from vgpu_agent.slices.checkpoint import Checkpoint, Grant, PodContainer
 from vgpu_agent.slices.container_edits import ContainerEdits
 from vgpu_api import slices
 from vgpu_api.errors import InvalidError
@@ -41,7 +41,7 @@ class Allocator:
     async def prefer(
         self, available: Sequence[str], required: Sequence[str], size: int
     ) -> list[str]:
-        """An error would fail the pod, so it leaves refusing to `allocate`."""
+        """Chooses slots on the container's GPUs. It never fails: `allocate` gives the reason."""
         try:
             pod, container = await self._identifier.identify(size)
             gpus = [each.gpu for each in self._checkpoint.slices_of(pod).get(container, ())]
@@ -64,9 +64,9 @@ class Allocator:
             raise RefusedError(f"pod {candidate.pod.key} gets no slice: {error}") from None
         edits = self._preparer.prepare(grant)
         self._identifier.answered(candidate, again=bool(earlier or candidate.pod.status.start_time))
-        fields = {"pod": grant.pod, "slices": {grant.container: grant.slices}}
+        fields = {"pod": grant.holder, "slices": {grant.name: grant.slices}}
         log.info(
-            "gave %s %s", grant.pod, slices.describe({grant.container: grant.slices}), extra=fields
+            "gave %s %s", grant.holder, slices.describe({grant.name: grant.slices}), extra=fields
         )
         return edits
 
@@ -80,9 +80,9 @@ class Allocator:
             each.key for each in listed for held in each.slots.values() if held.intersection(ids)
         }
         grants = self._checkpoint.with_slots(ids)
-        theirs = [grant for grant in grants if grant.pod in owners or not owners]
+        theirs = [grant for grant in grants if grant.holder in owners or not owners]
         if grants and not theirs:
-            meant, owner = grants[-1].pod, min(owners)
+            meant, owner = grants[-1].holder, min(owners)
             if meant.partition("/")[0] != owner.partition("/")[0]:  # The owner's author reads this.
                 log.warning("the slice of %s went to %s", meant, owner)
                 meant = "another namespace's pod"
@@ -92,7 +92,7 @@ class Allocator:
         except InvalidError as error:
             raise RefusedError(str(error)) from None
 
-    async def _first_grant(self, candidate: Candidate) -> Grant:
+    async def _first_grant(self, candidate: PodContainer) -> Grant:
         try:
             return self._preparer.check(*candidate)
         except InvalidError:

@@ -11,11 +11,10 @@ import contextlib
 import logging
 import time
 from collections.abc import Collection
-from typing import NamedTuple
 
 from vgpu_agent.deviceplugin.pod_resources import ListedPod, PodResources
 from vgpu_agent.node.view import NodeView
-from vgpu_agent.slices.checkpoint import Checkpoint
+from vgpu_agent.slices.checkpoint import Checkpoint, PodContainer
 from vgpu_api import names, text
 from vgpu_api.k8s import quantity
 from vgpu_api.k8s.pods import Pod
@@ -27,13 +26,6 @@ log = logging.getLogger(__name__)
 _WAIT_FOR_ANY_S = 1
 _WAIT_FOR_ONE_S = 10
 _WAIT_FOR_API_S = 30
-
-
-class Candidate(NamedTuple):
-    """A container for which a call may be meant."""
-
-    pod: Pod
-    container: str
 
 
 class UnidentifiedError(Exception):
@@ -50,8 +42,8 @@ class Identifier:
         self._refused: set[str] = set()
         self._readmitted: dict[str, set[str]] = {}
 
-    async def identify(self, count: int, slots: Collection[str] = ()) -> Candidate:
-        """`slots` are the IDs in the call, if it has any."""
+    async def identify(self, count: int, slots: Collection[str] = ()) -> PodContainer:
+        """Finds the container that asks for `count` GPUs. `slots` are the call's IDs, if any."""
         began, pauses = time.monotonic(), tasks.backoff(0.05, 1)
         fresh = False
         while True:
@@ -76,21 +68,21 @@ class Identifier:
             async with asyncio.timeout(_WAIT_FOR_API_S):
                 await self._view.pods.relist().wait()
 
-    def answered(self, candidate: Candidate, *, again: bool) -> None:
+    def answered(self, candidate: PodContainer, *, again: bool) -> None:
         uid = candidate.pod.metadata.uid
         if again:
             self._readmitted.setdefault(uid, set()).add(candidate.container)
         if candidate.container == list(_counts_of(candidate.pod))[-1]:
             self._readmitted.pop(uid, None)
 
-    def refused(self, candidate: Candidate) -> None:
-        """The kubelet may list the pod for a while, but never asks for it again."""
+    def refused(self, candidate: PodContainer) -> None:
+        """Rules the pod out: the kubelet may list it for a while, but never asks for it again."""
         self._refused &= self._view.pods.items.keys()
         self._refused.add(candidate.pod.metadata.uid)
 
     def _candidates(
         self, listed: list[ListedPod], count: int
-    ) -> tuple[list[Candidate], list[Candidate]]:
+    ) -> tuple[list[PodContainer], list[PodContainer]]:
         """Returns the containers that we never answered, and those that the kubelet forgot."""
         served: dict[str, set[str]] = {}
         for entry in listed:  # A pod that is going away can share its name with the new one.
@@ -107,30 +99,30 @@ class Identifier:
                 if entries[pod.key] == 1:  # A kubelet that restarted mid-pod repeats its last call.
                     lasting = {container.name for container in pod.spec.lasting_containers}
                     unanswered = [name for name in counts if name in unanswered or name in lasting]
-                new += [Candidate(pod, name) for name in unanswered[:1] if counts[name] == count]
+                new += [PodContainer(pod, name) for name in unanswered[:1] if counts[name] == count]
             elif any(container.name in counts for container in pod.spec.lasting_containers):
                 left = [name for name in counts if name not in self._readmitted.get(uid, ())]
-                forgotten += [Candidate(pod, name) for name in left[:1] if counts[name] == count]
+                forgotten += [PodContainer(pod, name) for name in left[:1] if counts[name] == count]
         return new, forgotten
 
     def _repeats(
-        self, forgotten: list[Candidate], slots: Collection[str], listed: list[ListedPod]
-    ) -> list[Candidate]:
+        self, forgotten: list[PodContainer], slots: Collection[str], listed: list[ListedPod]
+    ) -> list[PodContainer]:
         """The containers for which the kubelet may be repeating a call that we have answered."""
         if len(forgotten) == 1:
             return forgotten
         # A pod that the kubelet no longer lists has ended, and its slots may go to another.
         pods, keys = self._view.pods.items, {entry.key for entry in listed}
         same_slots = [
-            Candidate(pods[grant.uid], grant.container)
+            PodContainer(pods[grant.uid], grant.name)
             for grant in self._checkpoint.with_slots(slots)
-            if grant.pod in keys and grant.uid in pods and not pods[grant.uid].finished
+            if grant.holder in keys and grant.uid in pods and not pods[grant.uid].finished
         ]
         return same_slots[-1:] or forgotten
 
 
 def _counts_of(pod: Pod, after: Collection[str] = ()) -> dict[str, int]:
-    """How many GPUs each container asks for, in order. It skips up to the last of `after`."""
+    """How many GPUs each container asks for, in order. Starts after the last of `after`."""
     counts: dict[str, int] = {}
     for container in pod.spec.all_containers:
         if container.name in after:
@@ -140,7 +132,7 @@ def _counts_of(pod: Pod, after: Collection[str] = ()) -> dict[str, int]:
     return counts
 
 
-def _describe(candidates: list[Candidate]) -> str:
+def _describe(candidates: list[PodContainer]) -> str:
     if not candidates:
         return "no pod on this node is waiting for a slice; it may have been deleted"
     # The kubelet puts the message on one of them, and the others may be another tenant's.

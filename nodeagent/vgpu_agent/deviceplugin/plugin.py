@@ -106,7 +106,7 @@ def _response_of(edits: ContainerEdits) -> pb.ContainerAllocateResponse:
 
 
 def _devices_of(slots: Mapping[str, bool]) -> pb.ListAndWatchResponse:
-    """It names no NUMA nodes, since the kubelet would then pick slots without asking us."""
+    """The list names no NUMA nodes, since the kubelet would then pick slots without asking us."""
     return pb.ListAndWatchResponse(
         devices=[
             pb.Device(ID=slot, health="Healthy" if is_healthy else "Unhealthy")

@@ -47,7 +47,7 @@ class Registration:
             await tasks.race(self._until_other_than(kubelet), asyncio.sleep(_LOOK_EVERY_S))
 
     async def _until_other_than(self, kubelet: tuple[int, int] | None) -> None:
-        """A kubelet that starts soon admits its pods, and fails those that we are too late for."""
+        """Polls fast for a new kubelet, which fails the pods that it admits before we are back."""
         while _identity_of(self._kubelet) == kubelet:
             await asyncio.sleep(_LOOK_FOR_KUBELET_EVERY_S)
 
@@ -79,7 +79,7 @@ class Registration:
             await rpc.RegistrationStub(channel).Register(request, timeout=_PATIENCE_S)
 
     async def _until_dropped(self) -> None:
-        """A kubelet that starts deletes every socket. One that merely hangs up ends our stream."""
+        """Returns when a new kubelet has deleted our socket, or the old one ends our stream."""
         first_stream_by = asyncio.get_running_loop().time() + _PATIENCE_S
         kubelet = _identity_of(self._kubelet)
         async for _ in self._plugin.streams_changed.follow(at_least_every_s=_LOOK_EVERY_S):

@@ -1,4 +1,4 @@
-"""Prepares claims when the kubelet asks, and keeps them so until it has done with them."""
+"""Prepares and unprepares claims for the kubelet, and keeps their CDI specs in between."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,7 @@ class Device(NamedTuple):
 
 
 class Claims:
-    """The prepared claims of this node. Their slices are in the checkpoint, as those of limits."""
+    """The prepared claims of this node. The checkpoint has a grant for each of their requests."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Claims:
         return ""
 
     async def prepare(self, namespace: str, name: str, uid: str) -> list[Device]:
-        """It raises InvalidError, KubeError or OSError. The kubelet then tries again."""
+        """Raises InvalidError, KubeError or OSError, after which the kubelet tries again."""
         if obstacle := self.obstacle:
             raise InvalidError(f"this node takes no claims: {obstacle}")
         try:
@@ -88,9 +88,9 @@ class Claims:
         except TimeoutError:
             raise InvalidError("the API server does not answer the agent") from None
         devices = self._write(grants)
-        held = {grant.container: grant.slices for grant in grants}
-        fields = {"claim": grants[0].pod, "slices": held}
-        log.info("gave claim %s %s", grants[0].pod, slices.describe(held), extra=fields)
+        held = {grant.name: grant.slices for grant in grants}
+        fields = {"claim": grants[0].holder, "slices": held}
+        log.info("gave claim %s %s", grants[0].holder, slices.describe(held), extra=fields)
         return devices
 
     def unprepare(self, uid: str) -> None:
@@ -101,13 +101,14 @@ class Claims:
     async def run(self) -> None:
         async for _ in self._node.changes.follow(at_least_every_s=self._options.poll_s):
             if self._checkpoint.by_claim:
-                await self._look_after(time.monotonic())
+                await self._keep_specs(time.monotonic())
 
-    async def _look_after(self, now: float) -> None:
-        """The kubelet starts more containers of a claim without a call, if its spec is there.
+    async def _keep_specs(self, now: float) -> None:
+        """Removes a claim's spec with its last pod, and restores it if the allocation agrees.
 
-        After a forced deletion, those can be of a pod for which the claim was allocated anew. So
-        the spec goes with the claim's last pod, and returns only if the allocation still agrees.
+        The kubelet starts a prepared claim's next pod without a call to us. After a forced
+        deletion, the claim may have been allocated anew for that pod, and only a missing spec
+        keeps it from the old slices.
         """
         before, self._unused_since = self._unused_since, {}
         for key, requests in list(self._checkpoint.by_claim.items()):
@@ -154,7 +155,7 @@ class Claims:
         return assignment
 
     async def _grant(self, key: str, assignment: Assignment) -> list[Grant]:
-        """A refusal must not rest on a stale view, nor on a pod that is about to leave."""
+        """Lists the pods again, and waits for those that are leaving, before it refuses."""
         with contextlib.suppress(InvalidError):
             return self._grant_now(key, assignment)
         await self._node.pods.relist().wait()
@@ -170,7 +171,7 @@ class Claims:
         return any(map(self._checkpoint.grants_of, leaving))
 
     def _earlier(self, key: str, assignment: Assignment) -> list[Grant]:
-        """What the claim has by now, as after a reboot, if that came from this allocation."""
+        """The claim's grants from before, as after a reboot, if they match this allocation."""
         grants = self._checkpoint.by_claim.get(key, {})
         is_resized = any(resizes.record_of(pod).revision for pod in self._pods_of(key))
 
@@ -198,17 +199,17 @@ class Claims:
         return grants
 
     def _write(self, grants: Sequence[Grant]) -> list[Device]:
-        """Of two devices that set a variable, the later counts. So the whole claim's comes last."""
+        """Writes the claim's CDI spec, and returns the devices for the kubelet."""
         for grant in grants:
             self._preparer.check_handover(grant)
         if len(grants) > 1 and all(grant.whole for grant in grants):
-            grants = [*grants, joined(grants)]
-        edits = {grant.container: self._preparer.edits_for(grant) for grant in grants}
+            grants = [*grants, joined(grants)]  # It comes last, so its variables win.
+        edits = {grant.name: self._preparer.edits_for(grant) for grant in grants}
         self._specs.write(grants[0].uid, edits)
         devices = []
         for grant in grants:
-            cdi_names = *edits[grant.container].cdi_devices, specs.name_of(*grant.key)
+            cdi_names = *edits[grant.name].cdi_devices, specs.name_of(*grant.key)
             for at, held in enumerate(grant.slices):
                 gpu = claims.device_of(self._node.name, held.gpu)
-                devices.append(Device(grant.container or _NO_REQUEST, gpu, () if at else cdi_names))
+                devices.append(Device(grant.name or _NO_REQUEST, gpu, () if at else cdi_names))
         return devices

@@ -1,4 +1,4 @@
-"""The CDI spec of each claim. Names of CDI devices are all that the kubelet takes from us."""
+"""The CDI spec of each claim. The kubelet takes only names of CDI devices from a DRA driver."""
 
 import os
 from collections.abc import Mapping

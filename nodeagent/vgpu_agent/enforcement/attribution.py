@@ -1,12 +1,12 @@
-"""Says whose each process on a GPU is."""
+"""Finds the container of each process on a GPU, and adds up what each container uses."""
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from vgpu_agent.enforcement import cgroups, shared_region
-from vgpu_agent.enforcement.cgroups import Owner
 from vgpu_agent.gpus.cards import Process, Reading
 from vgpu_agent.host import Host
+from vgpu_agent.slices.checkpoint import PodContainer
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.slices import Slice, Slices
 
@@ -58,7 +58,7 @@ def measure(
         foreign_mib = unknown_mib = 0
         for process in reading.processes:
             owner = cgroups.owner_of(process.pid, owners, host)
-            if isinstance(owner, Owner):
+            if isinstance(owner, PodContainer):
                 uid = owner.pod.metadata.uid
                 own = next((s for s in held[uid].get(owner.container, ()) if s.gpu == gpu), None)
                 use = uses.setdefault(
@@ -86,7 +86,7 @@ def measure(
 
 
 def pooled(uses: Sequence[ContainerUsage], host: Host) -> Sequence[ContainerUsage]:
-    """For containers that share one slice: those with more than an equal part answer for all."""
+    """Where sharers exceed their slice, gives the total to those above an equal part of it."""
     if len(uses) == 1 or (held := uses[0].slice) is None:
         return uses
     pids, mib = [pid for use in uses for pid in use.pids], sum(use.memory_mib for use in uses)

@@ -8,18 +8,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from vgpu_agent.host import Host
+from vgpu_agent.slices.checkpoint import PodContainer
 from vgpu_api.k8s.pods import Pod
 
 _CONTAINER_ID = re.compile(r"(?<!conmon-)(?<![0-9a-f])[0-9a-f]{64}(?![0-9a-f])")
 _KUBERNETES = re.compile(r"kubepods|k8s\.io|cri-containerd|crio-")
 _ROOT = "/sys/fs/cgroup"
-
-
-class Owner(NamedTuple):
-    """The container in which a process runs."""
-
-    pod: Pod
-    container: str
 
 
 class UnknownOwner(NamedTuple):
@@ -28,33 +22,33 @@ class UnknownOwner(NamedTuple):
     is_foreign: bool  # False where it has ended, or its container may be too new to be known.
 
 
-def owners_by_id(pods: Iterable[Pod]) -> dict[str, Owner]:
+def owners_by_id(pods: Iterable[Pod]) -> dict[str, PodContainer]:
     return {
-        status.runtime_id: Owner(pod, status.name)
+        status.runtime_id: PodContainer(pod, status.name)
         for pod in pods
         for status in pod.status.containers
         if status.container_id
     }
 
 
-def containers_of(users: Iterable[tuple[Pod, str]]) -> dict[str, Owner]:
+def containers_of(users: Iterable[PodContainer]) -> dict[str, PodContainer]:
     """By ID, those of the named containers that have been started."""
     return {
-        container_id: owner
-        for pod, name in users
-        for container_id, owner in owners_by_id([pod]).items()
-        if owner.container == name
+        status.runtime_id: user
+        for user in users
+        for status in user.pod.status.containers
+        if status.container_id and status.name == user.container
     }
 
 
-def owner_of(pid: int, owners: dict[str, Owner], host: Host) -> Owner | UnknownOwner:
+def owner_of(pid: int, owners: dict[str, PodContainer], host: Host) -> PodContainer | UnknownOwner:
     try:
         paths = (host.proc / str(pid) / "cgroup").read_text(errors="replace")
     except OSError:
         return UnknownOwner(is_foreign=False)
     # The outermost counts: a container can make cgroups below its own, under any name.
-    for found in _CONTAINER_ID.findall(paths):
-        return owners.get(found) or UnknownOwner(is_foreign=not _KUBERNETES.search(paths))
+    if (found := _CONTAINER_ID.search(paths)) and found[0] in owners:
+        return owners[found[0]]
     return UnknownOwner(is_foreign=not _KUBERNETES.search(paths))
 
 

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from vgpu_agent.enforcement import cgroups
-from vgpu_agent.enforcement.cgroups import Owner
 from vgpu_agent.host import Host
+from vgpu_agent.slices.checkpoint import PodContainer
 
 
-def opened(containers: dict[str, Owner], paths: Iterable[str], host: Host) -> Iterator[Path]:
+def opened(containers: dict[str, PodContainer], paths: Iterable[str], host: Host) -> Iterator[Path]:
     """Yields a path of ours to each of these files, once, in each container that has a process.
 
-    A path is good until the next is asked for. It raises OSError for what is no plain file.
+    Each path is valid until the next is yielded. Raises OSError for anything but a plain file.
     """
     seen = set()
     for pid in _first_processes(containers, host):
@@ -29,17 +29,17 @@ def opened(containers: dict[str, Owner], paths: Iterable[str], host: Host) -> It
 
 
 def _open(root: Path, path: str, descriptors: contextlib.ExitStack) -> int:
-    """It follows no link, which would lead to our own files."""
+    """Follows no link, since one could lead to the agent's own files."""
     descriptors.callback(os.close, at := os.open(root, os.O_PATH))
     for name in PurePosixPath(path).parts[1:]:
         descriptors.callback(os.close, at := os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=at))
     return at
 
 
-def _first_processes(containers: dict[str, Owner], host: Host) -> Iterable[int]:
+def _first_processes(containers: dict[str, PodContainer], host: Host) -> Iterable[int]:
     first: dict[tuple[str, str], int] = {}
     pids = sorted(int(each.name) for each in host.proc.glob("[0-9]*")) if containers else ()
     for pid in pids:
-        if isinstance(owner := cgroups.owner_of(pid, containers, host), Owner):
+        if isinstance(owner := cgroups.owner_of(pid, containers, host), PodContainer):
             first.setdefault((owner.pod.metadata.uid, owner.container), pid)
     return first.values()

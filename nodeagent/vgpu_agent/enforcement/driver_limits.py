@@ -85,7 +85,7 @@ class DriverLimits:
 
     @property
     def _worth_trying(self) -> bool:
-        """It stays true after a failure, since only a new try can show that the failure is over."""
+        """True also after a failure, since only a new try can show that the failure is over."""
         return self._node.profile.driver_limits and not self._lacks
 
     def follow(self, grant: Grant, used_mib: Sequence[int]) -> None:
@@ -136,7 +136,7 @@ class DriverLimits:
                 await self._limit(new.pop(), found, start.grant)
 
     async def _limit_claiming(self) -> None:
-        """Any new cgroup may be the awaited one, and a limit does not hinder the pod's others."""
+        """Limits every new cgroup of such a pod. That does not harm a container without a GPU."""
         for grant in self._claiming():
             found = cgroups.of_containers(grant.uid, self._host)
             for container_id in found.keys() - self._limited.keys():
@@ -144,7 +144,7 @@ class DriverLimits:
                 await self._limit(container_id, found, grant)
 
     def _claiming(self) -> list[Grant]:
-        """For each pod whose only slices are a claim's, and that has yet to start on them."""
+        """The limits for each pod that has only a claim's slices, and a container yet to start."""
         if not (self._checkpoint.by_claim and self._worth_trying):
             return []
         awaited = []
@@ -182,7 +182,7 @@ class DriverLimits:
                     yield status.runtime_id, self._in(pod, grant)
 
     def _in(self, pod: Pod, grant: Grant) -> Grant:
-        """The limits of one container, under its pod's UID even where they are a claim's."""
+        """The grant with its present caps, and with the pod's UID, by which cgroups are found."""
         return msgspec.structs.replace(self._capped(grant), uid=pod.metadata.uid)
 
     def _capped(self, grant: Grant) -> Grant:

@@ -55,7 +55,7 @@ class Libraries:
                 shutil.rmtree(library) if library.is_dir() else library.unlink()
 
     def _adopt(self, content: bytes) -> str:
-        """The loader only warns of a file that is no library, and the limit would be gone."""
+        """Keeps a copy and returns its name, or none for a file that the loader would skip."""
         if not content.startswith(_ELF):
             return ""
         if shared_region.can_seed_for(content):

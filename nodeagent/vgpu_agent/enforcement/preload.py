@@ -9,13 +9,11 @@ from pathlib import Path
 
 from vgpu_agent import state
 from vgpu_agent.enforcement import cgroups, container_files, shared_region
-from vgpu_agent.enforcement.cgroups import Owner
 from vgpu_agent.enforcement.libraries import Libraries
 from vgpu_agent.host import GKE_DRIVER_IN_CONTAINER, Host
-from vgpu_agent.slices.checkpoint import Grant, Key
+from vgpu_agent.slices.checkpoint import Grant, Key, PodContainer
 from vgpu_agent.slices.container_edits import ContainerEdits, Mount
 from vgpu_api import variables
-from vgpu_api.k8s.pods import Pod
 from vgpu_api.slices import Slice
 
 log = logging.getLogger(__name__)
@@ -38,7 +36,7 @@ class Preload:
     def __init__(self, state_dir: Path, libraries: Libraries, host: Host) -> None:
         self._libraries = libraries
         self._host = host
-        self._started: dict[Key, dict[str, Owner]] = {}
+        self._started: dict[Key, dict[str, PodContainer]] = {}
         """For each request of a claim, the containers that have its library, by ID."""
         self._caches = state_dir / "containers"
         self._lock = state_dir / "vgpulock"
@@ -68,7 +66,7 @@ class Preload:
         return ContainerEdits(env=env, mounts=(template, *others), private_copies=(_CACHE,))
 
     def prepare(self, *grants: Grant, starting: bool = False) -> None:
-        """The kubelet replays our answer after a reboot, so its paths must be there again.
+        """Makes the files that the grants mount, which a reboot or a person may have removed.
 
         A container that is `starting` gets a new shared region. In the old one, the library would
         go on counting the memory of dead processes whose IDs are in use again.
@@ -79,12 +77,15 @@ class Preload:
                     self._make_paths(grant)
                     self._make_region(grant, anew=starting)
                 except OSError as error:  # The kubelet calls again before it starts the container.
-                    log.error("cannot make the files that %s mounts: %s", grant.pod, error)
+                    log.error("cannot make the files that %s mounts: %s", grant.holder, error)
 
     def follow_claims(
-        self, grants: Iterable[Grant], users: Mapping[Key, Iterable[tuple[Pod, str]]]
+        self, grants: Iterable[Grant], users: Mapping[Key, Iterable[PodContainer]]
     ) -> None:
-        """Does for a claim, once a container has started, what is done for limits before that."""
+        """Renews a claim's shared region after each start of one of its containers.
+
+        For limits, the kubelet's call before the start does that. For claims there is no such call.
+        """
         before, self._started = self._started, {}
         for grant in (each for each in grants if each.is_claim and each.is_seeded):
             started = self._started[grant.key] = cgroups.containers_of(users.get(grant.key, ()))
@@ -94,13 +95,14 @@ class Preload:
                     with contextlib.suppress(OSError):  # The resize reports that itself.
                         self.set_limits(grant)
 
-    def seeds_for(self, library: str) -> bool:
+    def can_seed_for(self, library: str) -> bool:
         return bool(library) and self._libraries.can_seed_for(library)
 
     def set_limits(self, grant: Grant, *, ended: Sequence[int] = ()) -> tuple[int, ...]:
         """Changes a running container's caps, and returns the MiB that its library counts.
 
-        It goes on counting ended processes. A count that is exactly `ended` has only those.
+        The library goes on counting processes that have ended. `ended` is its count when NVML
+        last listed no process, so a count that is still the same stands for no use.
         """
         nothing = (0,) * len(grant.slices)
         if not grant.is_seeded:
@@ -148,10 +150,7 @@ class Preload:
             (self._cache_of(grant) / "usage").unlink(missing_ok=True)
 
     def clean_up(self, grants: Collection[Grant]) -> None:
-        pods = {grant.uid for grant in grants}
-        for folder in self._caches.glob("*"):
-            if folder.name not in pods:
-                shutil.rmtree(folder, ignore_errors=True)
+        state.keep_only(self._caches, {grant.uid for grant in grants})
         self._libraries.keep_only({grant.library for grant in grants})
 
     def _cache_of(self, grant: Grant) -> Path:
@@ -159,10 +158,10 @@ class Preload:
 
         For a claim it is the template of the library's folder, and no container can write it.
         """
-        return self._caches / grant.uid / grant.container
+        return self._caches / grant.uid / grant.name
 
     def _inside_template(self, grant: Grant, path: str) -> Path:
         return self._cache_of(grant) / posixpath.relpath(path, posixpath.dirname(_CACHE))
 
     def _region_of(self, grant: Grant) -> Path:
-        return self._caches / grant.uid / f"{grant.container}.region"
+        return self._caches / grant.uid / f"{grant.name}.region"

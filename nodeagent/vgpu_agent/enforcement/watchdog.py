@@ -69,7 +69,7 @@ class Watchdog:
         now: float,
         preloaded: Container[tuple[str, str]] = (),
     ) -> None:
-        """A breach that one look does not show again is over, also where data is just missing.
+        """Takes one poll's uses. A breach that they do not show is over, also if data is missing.
 
         `preloaded` has the pod UID and name of each container with HAMi-core's library. That counts
         less than NVML does, so a container which keeps to its cap can be over its slice.

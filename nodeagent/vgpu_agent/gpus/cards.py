@@ -37,9 +37,7 @@ class Process(msgspec.Struct, frozen=True):
     pid: int
     memory_mib: int | None
     compute_percent: int = 0
-    works: bool | None = (
-        None  # Whether any engine of the GPU has worked for it since the last poll.
-    )
+    works: bool | None = None  # Whether any engine has worked for it since the last poll.
 
 
 class Reading(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,4 +49,4 @@ class Reading(msgspec.Struct, frozen=True, kw_only=True):
     used_mib: int | None = None
     compute_percent: int | None = None
     processes: tuple[Process, ...] | None = None
-    has_stray_work: bool = False  # It has done work that is none of those processes'.
+    has_stray_work: bool = False  # It has worked for a process that is not listed.

@@ -81,11 +81,11 @@ class Faults:
         return own | {card.uuid: own[card.parent] for card in cards if card.parent in own}
 
     def interrupt(self) -> None:
-        """Time without polls is not quiet time."""
+        """Starts the quiet time again, since NVML was unavailable."""
         self._quiet_since.clear()
 
     def clear(self, ids: Collection[str], survey: Survey) -> None:
-        """A GPU that still shows trouble never looks healthy: it gets a new fault at once."""
+        """Ends the faults with these IDs. A GPU that still shows trouble gets a new one at once."""
         for uuid, fault in list(self.by_gpu.items()):
             if fault.id in ids:
                 reading = survey.readings.get(uuid)
@@ -125,5 +125,5 @@ class Faults:
 
 
 def _was_destroyed(missing: Card, survey: Survey) -> bool:
-    """An instance that a GPU in good order no longer lists is a change of layout, and no fault."""
+    """Whether it is an instance that a working GPU no longer lists, which is no fault."""
     return missing.parent in survey.readings and missing.index not in survey.unreadable

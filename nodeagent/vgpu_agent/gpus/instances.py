@@ -34,7 +34,7 @@ def read(library: Library, handle: Handle, parent: Card) -> Found:
 
 
 def _card(library: Library, handle: Handle, parent: Card, position: int, most: int) -> Card:
-    """A GPU has as many parts of compute as it can have instances."""
+    """`most` is how many instances the GPU can have, and so how many parts its compute has."""
     attributes = library.nvmlDeviceGetAttributes(handle)
     compute = min(1, attributes.computeInstanceSliceCount / most)
     # Without privilege, NVML hides the size of a GPU in MIG mode.
@@ -61,7 +61,7 @@ def _card(library: Library, handle: Handle, parent: Card, position: int, most: i
 
 
 def _with_share_of(card: Card, total: float) -> Card:
-    """It rounds down, so that all the instances of a GPU never cost more than that GPU."""
+    """Rounds down, so that all the instances of a GPU never cost more than that GPU."""
     assert card.instance
     share = math.floor(1000 * card.instance.share / total) / 1000
     return msgspec.structs.replace(

@@ -22,7 +22,7 @@ class Inventory:
 
 
 def read(library: Library) -> Inventory:
-    """It leaves out the topology. One GPU that fails to answer does not hide the others."""
+    """Leaves out the topology. One GPU that fails to answer does not hide the others."""
     found = Inventory()
     for index in range(library.nvmlDeviceGetCount()):
         try:

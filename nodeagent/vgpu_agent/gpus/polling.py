@@ -21,25 +21,27 @@ _LEAST_WINDOW_S = 5
 
 
 def read(library: Library, handle: Handle, window_s: float) -> Reading:
-    """It finds the work of the last `window_s`, or of a few seconds if that is longer."""
+    """Looks back for work over `window_s`, and at least over a few seconds."""
     try:
         memory = inventory.memory_of(library, handle)
         action = _recovery_action(library, handle)
         rows = nvml.optional(library.nvmlDeviceGetRemappedRows, handle)
-        trouble = _row_trouble(*rows) if rows else _page_trouble(library, handle)
+        _, _, is_pending, has_failed = rows or (0, 0, 0, 0)
+        trouble = "" if rows else _page_trouble(library, handle)
     except NvmlError as error:
         return Reading(trouble=f"it answers {nvml.name_of(error)}")
     if action:
-        trouble = (
-            f"the driver asks for {_RECOVERY_ACTIONS.get(action, f'recovery action {action}')}"
-        )
+        recovery = _RECOVERY_ACTIONS.get(action, f"recovery action {action}")
+        trouble = f"the driver asks for {recovery}"
+    elif has_failed:  # A remap that is only pending does not affect the GPU's work.
+        trouble = "remapping a faulty memory row failed; replace the GPU"
     rates = nvml.attempt(library.nvmlDeviceGetUtilizationRates, handle)
     compute = _compute_by_process(library, handle, max(_LEAST_WINDOW_S, window_s))
     processes = _processes(library, handle, compute)
     listed = {process.pid for process in processes or ()}
     return Reading(
         trouble=trouble,
-        remap_pending=bool(rows and rows[2]),
+        remap_pending=bool(is_pending),
         needs_no_recovery=action == 0,
         used_mib=memory[1] if memory else None,
         compute_percent=rates.gpu if rates else None,
@@ -70,18 +72,13 @@ def _recovery_action(library: Library, handle: Handle) -> int | None:
     return int(fields[0].value.uiVal)
 
 
-def _row_trouble(corrected: int, uncorrected: int, pending: int, failed: int) -> str:
-    """A pending remap does not affect the GPU's work."""
-    return "remapping a faulty memory row failed; replace the GPU" if failed else ""
-
-
 def _page_trouble(library: Library, handle: Handle) -> str:
     pending = nvml.optional(library.nvmlDeviceGetRetiredPagesPendingStatus, handle)
     return "faulty memory waits to be taken out of use; reset the GPU" if pending else ""
 
 
 def _compute_by_process(library: Library, handle: Handle, window_s: float) -> dict[int, int] | None:
-    """Has the PIDs that the GPU has worked for, even if only to copy or decode. None if unknown."""
+    """The compute of each PID that the GPU worked for, if only to copy or decode. Or None."""
     since_us = int((time.time() - window_s) * 1e6)
     try:
         samples = library.nvmlDeviceGetProcessUtilization(handle, since_us)

@@ -164,7 +164,7 @@ def _status(card: Card, inputs: Inputs) -> GpuStatus:
 
 
 def _slots(gpu: AdvertisedGpu, inputs: Inputs) -> dict[str, bool]:
-    """Every bound pod finds a slot, and a healthy one until it has been admitted."""
+    """The health of each slot. Bound pods have enough, and healthy ones until admitted."""
     uuid, allocated = gpu.card.uuid, inputs.allocated
     count = max(_slot_count(gpu.card, inputs), allocated.containers[uuid])
     ids = {slots.slot_id(uuid, number) for number in range(count)}
@@ -173,7 +173,7 @@ def _slots(gpu: AdvertisedGpu, inputs: Inputs) -> dict[str, bool]:
 
 
 def _ceiling_mib(card: Card, inputs: Inputs, before: Allocatable) -> int:
-    """A slice that was booked under an earlier profile must still be admitted."""
+    """The ceiling does not fall while the GPU has pods, which were booked against it."""
     earlier_mib = before.ceiling_mib.get(card.uuid, 0)
     least_mib = earlier_mib if inputs.allocated.containers[card.uuid] else 0
     profile = _profile_for(card, inputs.profile)

@@ -36,12 +36,12 @@ def find(node: Node, aliases: Container[str], kubelet_dir: Path) -> list[str]:
         name
         for side in sides
         for name in side
-        if _is_a_rivals(name, aliases) and not any(quantity.parse(s.get(name, 0)) for s in sides)
+        if _is_foreign(name, aliases) and not any(quantity.parse(s.get(name, 0)) for s in sides)
     }
     return sorted(zeroed and zeroed - _awaited(kubelet_dir))
 
 
-def _is_a_rivals(name: str, aliases: Container[str]) -> bool:
+def _is_foreign(name: str, aliases: Container[str]) -> bool:
     is_known = name in aliases or name in plugin_conflicts.RESOURCES or _OF_DIALECTS.match(name)
     return bool(is_known) and name != names.GPU_OPERATOR_MARK
 

@@ -98,7 +98,7 @@ class Publisher:
         return bool(patch)
 
     async def _remove_leftovers(self, node: Node) -> bool:
-        """In a conflict they stay, because they show that a rival's pod may hold a GPU."""
+        """In a conflict they stay, as the sign that another plugin's pod may hold a GPU."""
         in_conflict = any(each.type == "Conflict" for each in self._status().conditions)
         if in_conflict or not (removed := dict.fromkeys(self._leftovers(node))):
             return False

@@ -47,7 +47,7 @@ class RuntimeSettings:
 
     @property
     def has_another_default(self) -> bool:
-        """It judges only containerd, since CRI-O can have NVIDIA's hook without its runtime."""
+        """Only containerd is judged, since CRI-O can have NVIDIA's hook without its runtime."""
         files = self._runtimes.keys()
         only_containerd = bool(files) and all("containerd" in path for path in files)
         return only_containerd and not self._making_nvidia_default()
@@ -78,7 +78,7 @@ class RuntimeSettings:
 
 
 def _sets(toml: str, key: str, value_start: str) -> bool:
-    """It looks in every table, since each version of containerd has its own."""
+    """Looks in every table, since each version of containerd has its own."""
     setting = rf"""^[ \t]*{key}\s*=\s*["']?{re.escape(value_start)}"""
     return bool(re.search(setting, toml, re.MULTILINE))
 

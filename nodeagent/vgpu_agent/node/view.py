@@ -54,7 +54,7 @@ class NodeView:
 
     @property
     def boot_id(self) -> str:
-        """It is the kubelet's, since a container can be shown another than the host's."""
+        """As the kubelet reports it, since a container may see another ID than the host's."""
         return self.node.status.node_info.boot_id if self.node else ""
 
     @property

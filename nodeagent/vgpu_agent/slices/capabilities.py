@@ -8,7 +8,7 @@ from vgpu_agent.host import Host
 
 
 class Capability(NamedTuple):
-    """One of them. The host need not have the file."""
+    """One such device node. Its file need not exist on the host."""
 
     major: int
     minor: int

@@ -146,7 +146,7 @@ def _split(all_gpus: _Spec, cards: Sequence[Card], host: Host) -> _Spec:
 
 
 def _of_instances(toolkit: _Spec, cards: Sequence[Card], host: Host) -> _Spec:
-    """The toolkit's spec has the driver and the control nodes among its shared edits."""
+    """A spec of the MIG instances, with the driver and control nodes of the toolkit's spec."""
     devices = []
     for card in cards:
         if card.minor is not None and (access := _access_to(card, host)):

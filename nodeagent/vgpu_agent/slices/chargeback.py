@@ -23,7 +23,7 @@ class Chargeback:
         """By pod UID and container, for as long as the pod lives."""
         self.by_namespace: collections.defaultdict[str, float] = collections.defaultdict(float)
         self.by_queue: collections.defaultdict[Account, float] = collections.defaultdict(float)
-        """Each GPU's cost is applied to these alone."""
+        """Only these are multiplied by each GPU's cost."""
         self._queue_rates: list[tuple[Account, float]] = []
         self._rates: dict[tuple[str, str], tuple[str, float]] = {}
         self._prices: dict[str, tuple[str, float]] = {}

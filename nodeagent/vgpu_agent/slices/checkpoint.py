@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -19,35 +20,39 @@ Holdings = Mapping[str | Key, Mapping[str, Load]]
 """What is taken of each GPU, by a pod's UID for its limits, and by the key of a claim's request."""
 
 
-class Grant(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """The slices that one container was given, or one request of a claim.
+class PodContainer(NamedTuple):
+    """One container of a pod."""
 
-    For a claim, `uid` and `pod` are the claim's, and `container` is the request's name.
-    """
-
-    uid: str
-    pod: str  # namespace/name
+    pod: Pod
     container: str
+
+
+class Grant(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    """The slices that were given to one container of a pod, or to one request of a claim."""
+
+    uid: str  # Of the holder, which is that pod or claim.
+    holder: str = msgspec.field(name="pod")  # As namespace/name.
+    name: str = msgspec.field(name="container")  # Of the container or the request.
     slots: frozenset[str] = frozenset()
     slices: tuple[Slice, ...]
     whole: bool = False
     library: str = ""  # The file name of the preloaded library, if there is one.
     is_seeded: bool = False  # Whether we write the library's limits, and so can change them.
-    revision: int = 0  # That of the last resize that it has taken up.
+    revision: int = 0  # Of the latest resize that was applied to it.
     target: tuple[Slice, ...] = ()  # What it is shrinking to.
     is_claim: bool = False
     queue: str = ""  # A claim's. A pod has its own in its annotation.
 
     @property
     def key(self) -> Key:
-        return self.uid, self.container
+        return self.uid, self.name
 
     @property
     def wanted(self) -> tuple[Slice, ...]:
         return self.target or self.slices
 
     def caps_at(self, used_mib: Sequence[int]) -> tuple[Slice, ...]:
-        """As near to what is wanted as they can be without going below the use."""
+        """Returns the wanted slices, raised to the use where a shrink has yet to get there."""
         return tuple(
             Slice(held.gpu, min(held.memory_mib, max(wanted.memory_mib, mib)), held.cores)
             for held, wanted, mib in zip(self.slices, self.wanted, used_mib, strict=True)
@@ -55,12 +60,12 @@ class Grant(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 
 
 def joined(grants: Sequence[Grant]) -> Grant:
-    """What a container has of several requests of one claim, which are then for whole GPUs."""
+    """Makes one grant of the requests that a container uses. Several must be for whole GPUs."""
     if len(grants) == 1:
         return grants[0]
-    ordered = sorted(grants, key=lambda grant: grant.container)
+    ordered = sorted(grants, key=lambda grant: grant.name)
     held = tuple(each for grant in ordered for each in grant.slices)
-    return msgspec.structs.replace(ordered[0], container="", slices=held)
+    return msgspec.structs.replace(ordered[0], name="", slices=held)
 
 
 class Checkpoint:
@@ -104,18 +109,18 @@ class Checkpoint:
         claimed = {name: joined(grants) for name, grants in self.claimed_by(pod).items()}
         return claimed | self.by_pod.get(pod.metadata.uid, {})
 
-    def users(self, pods: Iterable[Pod]) -> dict[Key, list[tuple[Pod, str]]]:
-        """By the key of a grant, each container that has it, as its pod and its name."""
-        found: dict[Key, list[tuple[Pod, str]]] = {}
+    def users(self, pods: Iterable[Pod]) -> dict[Key, list[PodContainer]]:
+        """The containers that use each grant, by its key."""
+        found: dict[Key, list[PodContainer]] = {}
         for pod in pods:
             own = {name: [grant] for name, grant in self.by_pod.get(pod.metadata.uid, {}).items()}
             for name, grants in (self.claimed_by(pod) | own).items():
                 for grant in grants:
-                    found.setdefault(grant.key, []).append((pod, name))
+                    found.setdefault(grant.key, []).append(PodContainer(pod, name))
         return found
 
     def slices_of(self, pod: Pod) -> Slices:
-        """What was granted counts, whatever has been done to the pod's annotation since."""
+        """The granted slices, and the annotation's for containers that have no grant yet."""
         granted = {name: grant.slices for name, grant in self.grants_of(pod).items()}
         try:
             return {**slices.of_pod(pod), **granted}
@@ -134,7 +139,7 @@ class Checkpoint:
     def claims_in_use(self, pods: Iterable[Pod]) -> dict[str, dict[str, Grant]]:
         """The part of `by_claim` that these pods name."""
         prepared = (grants for pod in pods for grants in self.claims_of(pod).values())
-        return {next(iter(grants.values())).pod: grants for grants in prepared}
+        return {next(iter(grants.values())).holder: grants for grants in prepared}
 
     def holdings(self, pods: Collection[Pod]) -> Holdings:
         """What the admitted ones among these pods take, and their claims.
@@ -155,30 +160,35 @@ class Checkpoint:
         return not self.slices_of(pod).keys() <= self.grants_of(pod).keys()
 
     def with_slots(self, slots: Collection[str]) -> list[Grant]:
-        """There are several where a container took over the slots of its pod's init container."""
+        """The grants with exactly these slots. An init container hands its slots on."""
         wanted = frozenset(slots)
         return [grant for grant in self.all() if grant.slots == wanted and not grant.is_claim]
 
     def add(self, grant: Grant) -> None:
         self._put(grant)
-        self._file.save(self.all())
+        self._save()
 
     def release(self, claim_uid: str) -> None:
-        for key in {grant.pod for grant in self.all() if grant.is_claim and grant.uid == claim_uid}:
+        for key in {
+            grant.holder for grant in self.all() if grant.is_claim and grant.uid == claim_uid
+        }:
             del self.by_claim[key]
-            self._file.save(self.all())
+            self._save()
 
     def keep_only(self, uids: Container[str]) -> None:
-        """`uids` are of pods. Claims stay until they are released."""
+        """Forgets the grants of all pods but these. Claims stay until they are released."""
         self._file.retry()
         if gone := [uid for uid in self.by_pod if uid not in uids]:
             for uid in gone:
                 del self.by_pod[uid]
-            self._file.save(self.all())
+            self._save()
+
+    def _save(self) -> None:
+        self._file.save(self.all())
 
     def _put(self, grant: Grant) -> None:
-        holders, key = (self.by_claim, grant.pod) if grant.is_claim else (self.by_pod, grant.uid)
-        holders.setdefault(key, {})[grant.container] = grant
+        holders, key = (self.by_claim, grant.holder) if grant.is_claim else (self.by_pod, grant.uid)
+        holders.setdefault(key, {})[grant.name] = grant
 
 
 def claim_keys(pod: Pod) -> dict[str, str]:

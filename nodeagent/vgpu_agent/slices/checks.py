@@ -25,21 +25,21 @@ def slices_for(pod: Pod, container: str) -> tuple[Ask, tuple[Slice, ...]]:
 def check_uses(
     pod: Pod, key: str, grants: Sequence[Grant], prepared: Mapping[str, Mapping[str, Grant]]
 ) -> None:
-    """Whether the pod can use the claim with this key and these grants, beside its others."""
+    """Raises InvalidError unless the pod can use this claim beside its `prepared` ones."""
     whole = {
         own: {name: each.whole for name, each in held.items()} for own, held in prepared.items()
     }
     for own, named in claim_keys(pod).items():
         if named == key:
-            whole[own] = {grant.container: grant.whole for grant in grants}
+            whole[own] = {grant.name: grant.whole for grant in grants}
     for container in pod.spec.all_containers:
         claims.check_uses(container, whole)
 
 
 def check_room(wanted: Holdings, held: Holdings, ceilings_mib: Mapping[str, int]) -> None:
-    """What a holder wants counts in place of what it has.
+    """Raises InvalidError unless `wanted` fits beside what the other holders have.
 
-    It compares with the physical GPU, as what can be booked may have shrunk since the bind.
+    The ceilings are the physical GPUs', since what can be booked may have shrunk since the bind.
     """
     taken = _total(loads for holder, loads in held.items() if holder not in wanted)
     for uuid, load in _total(wanted.values()).items():

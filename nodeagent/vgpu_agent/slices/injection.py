@@ -93,7 +93,7 @@ class Injector:
         )
 
     def _awaited_cdi_names(self, cards: Sequence[Card], runtime: str) -> dict[str, str]:
-        """A pod can come before the GPU Operator's spec. The kubelet then retries its start."""
+        """The names that our spec will have. A pod that comes before it is started again later."""
         if self._host and self._uses_cdi(runtime) and RuntimeSettings(self._host).needs_cdi:
             return {card.uuid: cdi.our_name_for(card) for card in cards}
         return {}
@@ -103,7 +103,7 @@ class Injector:
 
 
 def why_no_cdi(use: CdiUse, runtime: str, host: Host | None) -> str:
-    """The cause and the cure, if any. A runtime without CDI drops its devices without a word."""
+    """Why CDI cannot be used, and the cure. A runtime without it silently drops CDI devices."""
     if use is not CdiUse.AUTO:
         return "" if use is CdiUse.ALWAYS else "the chart has agent.cdi=never; set it to auto"
     if runtime.startswith("containerd://1.7"):
@@ -132,7 +132,7 @@ def _no_runtime(reason: str, why: str, cure: str) -> Condition:
 
 
 def _device_nodes(host: Host, cards: Sequence[Card]) -> tuple[DeviceNode, ...]:
-    """We name them, since access that only NVIDIA's hook granted is lost when systemd reloads."""
+    """The answer lists these, since a reload of systemd revokes what NVIDIA's hook granted."""
     root, nodes = host.driver().root, []
     own = dict.fromkeys(f"nvidia{card.minor}" for card in cards)
     access = (each.name for card in cards for each in capabilities.of(card, host))

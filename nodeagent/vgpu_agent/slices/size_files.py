@@ -1,10 +1,10 @@
 """The file from which a container reads its size, since its variables never change."""
 
 import logging
-import shutil
 from collections.abc import Container
 from pathlib import Path
 
+from vgpu_agent import state
 from vgpu_agent.slices.checkpoint import Grant
 from vgpu_agent.slices.container_edits import ContainerEdits, Mount
 
@@ -27,26 +27,22 @@ class SizeFiles:
         return ContainerEdits(mounts=(Mount(FOLDER_IN_CONTAINER, str(self._folder_of(grant))),))
 
     def write(self, *grants: Grant) -> None:
-        """It is written before each start of the container, so it need not reach the disk."""
+        """The file is written again after a reboot, so it need not reach the disk."""
         for grant in filter(self._has_one, grants):
             folder = self._folder_of(grant)
+            sizes = ",".join(str(each.memory_mib) for each in grant.wanted)
             try:
                 folder.mkdir(parents=True, exist_ok=True)
                 folder.chmod(0o755)
-                draft = folder / f".{FILE}.draft"
-                draft.write_text(",".join(str(each.memory_mib) for each in grant.wanted) + "\n")
-                draft.chmod(0o644)
-                draft.replace(folder / FILE)
+                state.write_atomically(folder / FILE, f"{sizes}\n".encode(), sync=False)
             except OSError as error:  # A full disk must not fail pods.
-                log.error("cannot tell %s its size: %s", grant.pod, error)
+                log.error("cannot tell %s its size: %s", grant.holder, error)
 
     def keep_only(self, uids: Container[str]) -> None:
-        for folder in self._folders.glob("*"):
-            if folder.name not in uids:
-                shutil.rmtree(folder, ignore_errors=True)
+        state.keep_only(self._folders, uids)
 
     def _has_one(self, grant: Grant) -> bool:
         return self._are_mounted and not grant.whole
 
     def _folder_of(self, grant: Grant) -> Path:
-        return self._folders / grant.uid / grant.container
+        return self._folders / grant.uid / grant.name

@@ -68,7 +68,7 @@ class StrandedPods:
                 case.report = StrandedPod(pod.metadata.uid, str(case), seconds)
 
     def interrupt(self) -> None:
-        """Time without polls is no evidence."""
+        """Starts all cases again, since a GPU may have been back while NVML was unavailable."""
         self._cases = {}
 
     def _warn(self, pod: Pod, case: _Case) -> None:
