@@ -15,6 +15,7 @@ from typing import Any, cast
 import kopf
 import msgspec
 from kopf._cogs.clients import fetching, watching
+from kopf._core.reactor import inventory
 
 from vgpu_api import names
 from vgpu_api.client.failures import retry_forever
@@ -70,6 +71,7 @@ class KopfWatches:
         running = await kopf.spawn_tasks(
             registry=_registry(self._kube, self._handlers),
             settings=_settings(self._informers.pending_pods),
+            memories=_NoMemories(),
             identity=cast(Any, names.SCHEDULER),  # Else Kopf needs a user name, which UIDs lack.
             standalone=True,
             clusterwide=True,
@@ -123,6 +125,13 @@ class _NoDiffBase(kopf.DiffBaseStorage):
 
     def store(self, **_: Any) -> None:
         return None
+
+
+class _NoMemories(inventory.ResourceMemories):
+    """Kopf would keep a record of each object until it sees it deleted, which it often does not."""
+
+    async def recall(self, *arguments: Any, **options: Any) -> inventory.ResourceMemory:
+        return await super().recall(*arguments, **options | {"ephemeral": True})
 
 
 def _settings(pending_pods: str) -> kopf.OperatorSettings:
