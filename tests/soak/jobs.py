@@ -140,7 +140,10 @@ def _ours(name, dice):
         # With that much surplus, a second core could start elsewhere while the first is evicted.
         if count < 2 * size and dice.random() < 0.5:
             annotations["vgpu.io/gang-topology"] = dice.choice([ZONE, RACK])
-        if annotations.get("vgpu.io/gang-topology") != RACK and dice.random() < 0.3:
+        # A gang whose rule cannot be met searches every set of racks, and holds up the run.
+        if annotations.get("vgpu.io/gang-topology") != RACK and dice.random() < (
+            0.05 if rule else 0.4
+        ):
             annotations["vgpu.io/gang-topology-preferred"] = RACK
     elif rule or dice.random() < 0.05:
         count = dice.randint(2, 4)
