@@ -129,6 +129,8 @@ class Leader:
         await self._take_over(writer)
         await intents.record()
         await self._informers.synced()
+        handlers.begin_term(wake=dispatcher.woken.set)
+        handlers.planner.warm_up()
         ready = sum(not node.unready for node in handlers.planner.view.nodes.values())
         log.info(
             "leading as %s: %s ready for slices, %s waiting",
@@ -136,7 +138,6 @@ class Leader:
             text.count(ready, "node"),
             text.count(len(handlers.pending), "pod"),
         )
-        handlers.begin_term(wake=dispatcher.woken.set)
         self._exported = StateMetrics(handlers, self._pod_status.diagnoses)
         is_scaling = bool(handlers.planner.autoscaling)
         await tasks.race(

@@ -16,6 +16,7 @@ from vgpu_operator.core.nominations.fence import Fencing
 from vgpu_operator.core.nominations.fences import Fences
 from vgpu_operator.core.nominations.nominator import Nominator
 from vgpu_operator.core.placement.packing.policy import Policy
+from vgpu_operator.core.queue import sieve
 from vgpu_operator.core.queue.assumed_pods import AssumedPods
 from vgpu_operator.core.queue.changed_nodes import ChangedNodes
 from vgpu_operator.core.queue.cpu_backoff import CpuBackoff
@@ -24,6 +25,9 @@ from vgpu_operator.core.queue.scheduling_queue import Entry, SchedulingQueue
 from vgpu_operator.core.reserved_attempt import attempt_of
 
 _MOST_PODS_FOR_HEAD_START = 500  # A larger request would be overtaken all the same.
+# A sieving comes once the failed attempts have cost about as much as it will.
+_FAILURES_BEFORE_SIEVE = 16
+_LOOKS_PER_ATTEMPT = 100
 
 
 class _Outcome(NamedTuple):
@@ -52,6 +56,7 @@ class Cycle:
     decisions: Decisions
     plan_ids: Iterator[str]
     _in_background: dict[Entry, "_Try"] = dataclasses.field(default_factory=dict)
+    _failures: int = 0  # Since the last sieving, or since no entry was active.
 
     def next_requester(self) -> Requester | None:
         self.hints.activate()
@@ -62,13 +67,28 @@ class Cycle:
         """Returns False where no entry is active."""
         self.hints.activate()
         if (entry := self.queue.active.first()) is None:
+            self._failures = 0
             return False
+        if self._failures >= _FAILURES_BEFORE_SIEVE + len(self.queue.active) / _LOOKS_PER_ATTEMPT:
+            self.sieve()
+            return True
         nodes = entry.hopeful_nodes
         if nodes is None or ChangedNodes(self.cache, nodes).may_help(entry):
             self._try(entry, deferred=False)
         else:
             self.queue.park(entry)  # An entry before it has taken the room.
         return True
+
+    def sieve(self) -> None:
+        """Refuses the active entries that plainly cannot fit, so that none waits behind them."""
+        self.hints.activate()  # Or changes that it has seen would undo its work.
+        self._failures = 0
+        entries = (entry for entry in self.queue.active if entry not in self._in_background)
+        refused = sieve.sure_refusals(self.cache, self.queue, entries, self.hints.could_evict)
+        for entry, awaited in refused.items():
+            self.queue.park(entry)
+            self.hints.retry_on(entry, awaited)
+            self.queue.defer(entry)
 
     def try_deferred(self) -> bool:
         """Putting a refusal into words costs several searches, so it waits for an idle moment."""
@@ -112,6 +132,7 @@ class Cycle:
             self.queue.activate(entry)  # The next pod of its class may fit too.
             self._carry_out(entry, plan, is_fresh=result.is_fresh and not task.draft)
         else:
+            self._failures += 1
             self.cpu_backoff.failed(entry, result.cpu_s)
             self.queue.park(entry)
             if outcome.diagnosis and not entry.nominated:

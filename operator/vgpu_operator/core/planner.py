@@ -463,6 +463,11 @@ class Planner:
         self._reservations.hurry()  # A recorded plan may be for GPUs that are reserved.
         self._changed_nodes.update(fences)
 
+    def warm_up(self) -> None:
+        """Does what the first pod of a term would have to wait for. Only a leader needs it."""
+        self._cycle.sieve()
+        self._policy.catch_up(self._cache.ledger.nodes)
+
     def end_term(self) -> None:
         """Forgets what only a leader knows. Whoever leads next reads the records."""
         self._background.abandon_all()

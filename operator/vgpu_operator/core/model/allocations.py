@@ -150,6 +150,11 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
         return self.state is State.TRYING or is_nominated_elsewhere
 
     @property
+    def is_passable(self) -> bool:
+        """Whether some request may take its room without evicting anybody."""
+        return self.state is State.FENCED or self.yields
+
+    @property
     def is_bound(self) -> bool:
         return self.state >= State.BOUND
 

@@ -5,14 +5,11 @@ import functools
 from vgpu_api.asks import Ask
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model import gpu_fit
-from vgpu_operator.core.model.allocations import State
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import Shape
 from vgpu_operator.core.queue.scheduling_queue import Entry
 
-MOST_LOOKS = (
-    16  # With more changes than this at once, a full search is cheaper than a look at each.
-)
+MOST_LOOKS = 16  # With more changes at once, a full search is cheaper than a look at each.
 
 
 class ChangedNodes:
@@ -35,9 +32,7 @@ class ChangedNodes:
     @functools.cached_property
     def _future(self) -> "_Nodes":
         nodes = map(self._cache.future.node_info, self.names)
-        return _Nodes(
-            [node.without(lambda each: each.state is State.FENCED or each.yields) for node in nodes]
-        )
+        return _Nodes([node.without(lambda each: each.is_passable) for node in nodes])
 
 
 class _Nodes:

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Generic, Protocol, TypeVar
 
 from vgpu_operator.core.cache.queue_usage import QueueUsage
@@ -41,6 +41,13 @@ class FairOrder(Generic[W]):
 
     def __contains__(self, waiter: W) -> bool:
         return waiter in self._lines_of
+
+    def __iter__(self) -> Iterator[W]:
+        """In no particular order."""
+        return iter(self._lines_of)
+
+    def __len__(self) -> int:
+        return len(self._lines_of)
 
     def put(self, waiter: W) -> None:
         """Adds a waiter, or takes note that its order has changed."""

@@ -97,7 +97,7 @@ class QueueingHints:
     def defer_preemptors(self) -> None:
         """Whom a request may evict depends on all the queues, so this is left for idle moments."""
         if self._changed_leaves or self._rules_changed or self._room_freed:
-            could_evict = functools.cache(self._could_evict)
+            could_evict = functools.cache(self.could_evict)
             for entry in self._queue.refused():
                 outcome = entry.diagnosis and entry.diagnosis.eviction
                 if (
@@ -164,7 +164,8 @@ class QueueingHints:
             return False
         return not self._queue.prospects(entry).exceed(headroom)
 
-    def _could_evict(self, requester: Requester) -> bool:
+    def could_evict(self, requester: Requester) -> bool:
+        """It can be wrong only by saying yes."""
         usage = self._cache.queue_usage
         path = usage.tree.path(requester.queue)
         owed = any(usage.owed(queue, pool) > 0 for queue in path for pool in usage.tree.pools)
