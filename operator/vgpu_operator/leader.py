@@ -38,6 +38,7 @@ log = logging.getLogger(__name__)
 
 _TIDY_EVERY_S = 10
 _REPORT_EVERY_S = 1
+_URGENT_WORKERS = 16
 
 
 class Leader:
@@ -56,7 +57,7 @@ class Leader:
         self._informers = informers
         self._throttle = throttle
         self._election = election
-        self._outbox = Outbox(kube, throttle, self._election)
+        self._outbox = Outbox(kube, self._permit_report)
         self._pod_status = PodStatus(handlers, self._outbox)
         handlers.listener = self._pod_status
         self._report_evictor = ReportEvictor(handlers, self._outbox)
@@ -84,7 +85,7 @@ class Leader:
     async def _serve_term(self) -> None:
         handlers, status = self._handlers, self._pod_status
         writer = Writer(self._kube, self._permit)
-        intents = Intents(self._election.publish, handlers.pending, self._kube.clock.now)
+        intents = Intents(self._publish, handlers.pending, self._kube.clock.now)
         binder = Binder(writer, intents, self._throttle, handlers, self._informers, status)
         preemptor = Preemptor(writer, self._election.permit, handlers, status)
         resizer = Resizer(writer, intents, self._outbox, handlers.resized)
@@ -108,6 +109,14 @@ class Leader:
     async def _permit(self) -> None:
         await self._throttle.admit_bind()
         await self._election.permit()
+
+    async def _permit_report(self) -> None:
+        await self._throttle.admit_report()
+        await self._election.permit()
+
+    async def _publish(self, note: str) -> None:
+        with self._throttle.binding():  # Binds wait for it, so this is no lull.
+            await self._election.publish(note)
 
     async def _take_over(self, writer: Writer) -> None:
         """Returns once all that earlier terms wrote has either been seen, or can no longer land."""
@@ -139,12 +148,14 @@ class Leader:
             text.count(len(handlers.pending), "pod"),
         )
         self._exported = StateMetrics(handlers, self._pod_status.diagnoses)
+        urgent = Outbox(self._kube, self._permit, _URGENT_WORKERS)
         is_scaling = bool(handlers.planner.autoscaling)
         await tasks.race(
             dispatcher.run(),
             Barrier(writer, handlers.planner).run(),
             ClaimReleaser(writer, handlers).run(),
-            VGPUNodeUsage(handlers, self._outbox).run(),
+            VGPUNodeUsage(handlers, self._outbox, urgent).run(),
+            urgent.run(),
             self._report_queues_and_groups(dispatcher.stepped),
             self._report_evictor.run(),
             self._outbox.run(),

@@ -247,6 +247,11 @@ class Plan:
         """Runs another of the leader's jobs beside the planner."""
         self._jobs.append(self._loop.create_task(job))
 
+    def stop_jobs(self):
+        while self._jobs:
+            self._jobs.pop().cancel()
+        self._loop.run_ready()
+
     def start_at_once(self, job):
         """Runs a job that never has to wait."""
         task = self._loop.create_task(job)

@@ -20,7 +20,7 @@ class Leader:
     def __init__(self, plan):
         self.plan, self.posted, self.error = plan, [], None
         self.clock = SimpleNamespace(now=lambda: plan.server_time)
-        self.outbox = Outbox(self, self, self)
+        self.outbox = Outbox(self, self.permit)
         plan.start(Reminders(plan.handlers.pending, plan.diagnoses, self.outbox).run())
         plan.run()
 
@@ -31,8 +31,6 @@ class Leader:
 
     async def permit(self):
         pass
-
-    admit_report = permit
 
     def wait(self, seconds, *, step_s=1):
         for _ in range(round(seconds / step_s)):

@@ -1,11 +1,10 @@
-"""Writes other than binds. They are coalesced, and take what binding leaves."""
+"""Writes that only report something. They are coalesced."""
 
 import asyncio
 import collections
 import enum
 import logging
 from collections.abc import Awaitable, Callable, Hashable
-from typing import TYPE_CHECKING
 
 from vgpu_api import names
 from vgpu_api.client.events import Event
@@ -13,16 +12,12 @@ from vgpu_api.client.failures import KubeError
 from vgpu_api.client.kube import Kube
 from vgpu_api.process import tasks
 
-if TYPE_CHECKING:  # `vgpu status` loads this file, and needs no web server and no metrics.
-    from vgpu_operator.writing.election import Election
-    from vgpu_operator.writing.throttle import Throttle
-
 log = logging.getLogger(__name__)
 
 Job = Callable[[], Awaitable[object]]
 
-_WORKERS = 4
 _LONGEST_LANE = 200_000
+_NAMESPACE_IS_GOING = "because it is being terminated"  # It then takes no events.
 
 
 class Lane(enum.Enum):
@@ -38,10 +33,11 @@ class Lane(enum.Enum):
 class Outbox:
     """Jobs that report something. A newer job replaces an older one with the same key."""
 
-    def __init__(self, kube: Kube, throttle: "Throttle", election: "Election") -> None:
+    def __init__(self, kube: Kube, permit: Callable[[], Awaitable[None]], workers: int = 4) -> None:
+        """`permit` returns once the rate limit and the Lease allow one more write."""
         self.kube = kube
-        self._throttle = throttle
-        self._election = election
+        self.permit = permit
+        self._workers = workers
         self._lanes = {lane: collections.OrderedDict[Hashable, Job]() for lane in Lane}
         self._rotation = collections.deque(self._lanes.values())
         self._filled = asyncio.Event()
@@ -81,12 +77,8 @@ class Outbox:
     def is_empty(self) -> bool:
         return not any(self._rotation)
 
-    async def permit(self) -> None:
-        await self._throttle.admit_report()
-        await self._election.permit()
-
     async def run(self) -> None:
-        await tasks.race(*(self._work() for _ in range(_WORKERS)))
+        await tasks.race(*(self._work() for _ in range(self._workers)))
 
     async def _work(self) -> None:
         while True:
@@ -103,5 +95,5 @@ class Outbox:
                     if error.retryable:
                         jobs.setdefault(key, job)
                         await asyncio.sleep(max(1, error.retry_after_s))
-                    elif not error.is_outdated:
+                    elif not (error.is_outdated or _NAMESPACE_IS_GOING in str(error)):
                         log.warning("the API server refused a report: %s", error)
