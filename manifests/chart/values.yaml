@@ -60,8 +60,9 @@ operator:
   schedulerAliases: []
   nodeSelector: {}
   tolerations: []
+  # For up to 5,000 nodes with 50,000 pods. docs/install.md says what a larger cluster needs.
   resources:
-    requests: {cpu: 200m, memory: 256Mi}
+    requests: {cpu: 200m, memory: 512Mi}
 
 agent:
   # The label of the nodes that are ours. Reusing your old plugin's key, as in gpu=vgpu beside

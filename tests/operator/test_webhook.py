@@ -12,7 +12,7 @@ from vgpu_cli.local.processes import free_port
 
 async def test_a_bare_request_becomes_a_bound_pod(cluster, start_webhook):
     await cluster.add_node("n", 10_000)
-    await start_webhook()
+    operator = await start_webhook()
     copied = {"vgpu.io/slices": "{}"}
     containers = container(gpu=None, memory=1000), container("helper")
     [created] = await cluster.submit(pod("p", *containers, annotations=copied, spec=PLAIN))
@@ -26,6 +26,7 @@ async def test_a_bare_request_becomes_a_bound_pod(cluster, start_webhook):
     await cluster.kube.patch(f"{paths.pod('default', 'p')}/ephemeralcontainers", debug)
     assert (await cluster.pod("p"))["spec"]["ephemeralContainers"][0]["env"] == helper["env"]
     assert "4096 means bytes; write 4096Mi" in await dry_run(cluster, pod("bad", memory="4096"))
+    assert "ERROR" not in operator.log  # A refusal is the author's mistake, and not ours.
 
 
 async def test_beside_the_gpu_operator_a_slice_pod_names_a_resource_that_it_evicts_by(
