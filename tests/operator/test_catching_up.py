@@ -10,6 +10,7 @@ from tests.support.builders import pod
 from vgpu_api.client import listing, paths
 from vgpu_api.client.kube import Kube
 from vgpu_api.client.kubeconfig import Target
+from vgpu_api.k8s.objects import Object
 from vgpu_operator.actions import catching_up
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -98,3 +99,18 @@ async def test_a_cache_that_is_behind_is_passed_over(cluster, proxy):
         proxy.interfere = behind
         await cluster.submit(on_a_node("a"), on_a_node("b"))
         assert await catch_up() == {"a", "b"}
+
+
+async def test_a_cache_that_is_too_old_to_be_paged_is_read_in_one_piece(
+    cluster, proxy, monkeypatch
+):
+    async def compacted(request, forward):
+        return web.Response(status=410) if "continue" in request.query else await forward()
+
+    monkeypatch.setattr("vgpu_api.client.kube._PAGE_SIZE", 1)
+    for name in "abc":
+        await submit_to_cache(cluster, pod(name))
+    proxy.interfere = compacted
+    async with Kube.connect(Target(str(proxy.kubeconfig))) as kube:
+        pages = listing.pages(kube, paths.PODS, Object, {}, listing.ANY_VERSION)
+        assert [each.metadata.name async for page in pages for each in page.items] == list("abc")

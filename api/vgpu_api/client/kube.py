@@ -107,7 +107,7 @@ class Kube:
         """Yields a list's pages. The server prepares each while the caller reads the last."""
 
         def fetch(query: Params) -> asyncio.Task[Page[T]]:
-            return asyncio.create_task(self._page(path, kind, query | {"limit": _PAGE_SIZE}))
+            return asyncio.create_task(self._page(path, kind, {"limit": _PAGE_SIZE} | query))
 
         params = params or {}
         selectors = {name: value for name, value in params.items() if name.endswith("Selector")}

@@ -18,7 +18,8 @@ ANY_VERSION = "1"  # With "0", the server would send everything in one page.
 NEWEST = ""
 
 _QUICK_FROM_ETCD = 1000
-_CACHE_IS_BEHIND = 504
+_EXPIRED = 410
+_TOO_NEW = "Too large resource version"
 
 
 async def version_if_large(kube: Kube) -> str:
@@ -33,15 +34,21 @@ async def pages(
     """Yields a listing from the cache, unless that is older than the given version."""
     if not_older_than == NEWEST and path == paths.PODS:
         not_older_than = await version_if_large(kube)
+    query = params
     if not_older_than != NEWEST:
-        cached = {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
-        try:
-            async for page in kube.pages(path, kind, params | cached):
-                yield page
-            return
-        except KubeError as error:
-            # With an old etcd, a cache learns of newer versions only when its own objects change.
-            if error.status != _CACHE_IS_BEHIND or "Too large resource version" not in str(error):
-                raise
-    async for page in kube.pages(path, kind, params):
+        query = params | {"resourceVersion": not_older_than, "resourceVersionMatch": "NotOlderThan"}
+    rest = kube.pages(path, kind, query)
+    try:
+        first_two = [await anext(rest), await anext(rest, None)]
+    except KubeError as error:
+        # With an old etcd, a cache learns of newer versions only when its own objects change. So
+        # it may lack the version that we name, or be at one that is too old to be paged.
+        if query is params or not (error.status == _EXPIRED or _TOO_NEW in str(error)):
+            raise
+        query = query | {"limit": 0} if error.status == _EXPIRED else params
+        first_two, rest = [], kube.pages(path, kind, query)
+    while first_two:
+        if page := first_two.pop(0):
+            yield page
+    async for page in rest:
         yield page

@@ -70,16 +70,22 @@ class Mix:
     """Counts the demands seen so far, at several roundings. Older ones count for less."""
 
     def __init__(self) -> None:
-        self.seen = 0
+        self.seen = self._counted = 0
+        self._uncounted = collections.deque[Demand](maxlen=_HALF_LIFE)
+        """Of a flood, such as the bound pods at a start, only the last ones are counted."""
         self._counts = [
             collections.defaultdict[tuple[Any, ...], float](float) for _ in (1, *_STEPS)
         ]
 
     def add(self, demand: Demand) -> None:
+        self._uncounted.append(demand)
+        self.seen += 1
+
+    def _count(self, demand: Demand) -> None:
         for counts, rounded in zip(self._counts, _roundings(demand), strict=True):
             counts[rounded] += 1
-        self.seen += 1
-        if self.seen % _HALF_LIFE == 0:
+        self._counted += 1
+        if self._counted % _HALF_LIFE == 0:
             for counts in self._counts:
                 halved = {demand: count / 2 for demand, count in counts.items() if count >= 0.5}
                 counts.clear()
@@ -87,6 +93,8 @@ class Mix:
 
     def shares(self) -> dict[Demand, float]:
         """Returns each demand's share, rounded no more than their number requires."""
+        while self._uncounted:
+            self._count(self._uncounted.popleft())
         coarsest = self._counts[-1]
         pinned = any(models or not_models for *_, models, not_models in coarsest)
         most = _MOST_WITH_MODELS if pinned else _MOST_EXACT
