@@ -5,14 +5,14 @@ is a number, and `1:30`, `=` and dates are text.
 """
 
 import base64
+import functools
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 import yaml
-from yaml.composer import Composer
 from yaml.constructor import ConstructorError
 
 
@@ -21,7 +21,7 @@ def _cases(*words: str) -> list[str]:
 
 
 _TAG = "tag:yaml.org,2002:"
-_PLAIN = f"{_TAG}plain"  # An unquoted scalar that may be something other than text.
+_TYPED = {_TAG + name for name in ("bool", "int", "float", "null")}
 _WORDS: dict[str, object] = {
     **dict.fromkeys(_cases("y", "yes", "true", "on"), True),
     **dict.fromkeys(_cases("n", "no", "false", "off"), False),
@@ -33,29 +33,10 @@ _INTEGER = re.compile(r"[-+]?(?:0[xX][0-9a-fA-F]+|0[bB][01]+|0[oO][0-7]+|(0[0-7]
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _FRACTION = re.compile(r"\.[0-9]+(_[0-9]+)*([eE][-+]?[0-9]+(_[0-9]+)*)?")
 _MOST_REWRITES = 200
-_SURELY_SHALLOW = 8000  # Characters. Each level of nesting takes one at least.
 _SEPARATOR = re.compile(r"^---(\s*?(#.*)?\n|[ \t])", re.MULTILINE)
 
 
-class _Loader(yaml.CBaseLoader):
-    """The resolvers and constructors at the end of this file are its own."""
-
-
-class _CarefulLoader(Composer, _Loader):
-    """Composes in Python. That is slower than in C, where deep nesting could end the process."""
-
-    def __init__(self, text: str) -> None:
-        _Loader.__init__(self, text)
-        Composer.__init__(self)
-
-    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
-        """An anchor's name may be given again, which PyYAML would refuse."""
-        if self.anchors and not self.check_event(yaml.AliasEvent):
-            self.anchors.pop(getattr(self.peek_event(), "anchor", ""), None)
-        return super().compose_node(parent, index)
-
-
-class _Dumper(yaml.SafeDumper):
+class _Dumper(yaml.CSafeDumper):
     """Also quotes the text that only kubectl would take for something else, such as `y`."""
 
 
@@ -81,10 +62,9 @@ def documents(text: str) -> Iterator[Any]:
 
 def _first_value(part: str) -> Any:
     r"""Rewrites the two forms that kubectl takes and libyaml does not: "\'" and [a:]."""
-    loader = _CarefulLoader if "&" in part or len(part) > _SURELY_SHALLOW else _Loader
     for _ in range(_MOST_REWRITES):
         try:
-            return next(yaml.load_all(part, loader), None)
+            return _Reader(part).first_value()
         except yaml.scanner.ScannerError as error:
             start, at = (
                 mark.index if mark else 0 for mark in (error.context_mark, error.problem_mark)
@@ -102,19 +82,77 @@ def _first_value(part: str) -> Any:
                 raise
             else:
                 raise
-    return next(yaml.load_all(part, loader), None)
+    return _Reader(part).first_value()
 
 
 def _line(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def _plain(loader: _Loader, node: yaml.Node) -> object:
-    if not isinstance(text := node.value, str):
-        return _any(loader, node)
+class _Reader:
+    """Makes values straight from libyaml's events.
+
+    PyYAML's own loaders take four times as long, and deep nesting ends the process in the C ones.
+    """
+
+    def __init__(self, text: str) -> None:
+        self._next: Callable[[], Any] = yaml.CBaseLoader(text).get_event
+        self._anchors: dict[str, object] = {}
+
+    def first_value(self) -> object:
+        _, start = self._next(), self._next()
+        if isinstance(start, yaml.StreamEndEvent):
+            return None
+        value, _ = self._value(self._next()), self._next()
+        return value
+
+    def _value(self, event: Any) -> object:
+        """kubectl ignores a tag that it does not know, and lets an anchor's name be given again."""
+        kind, anchor = type(event), event.anchor
+        if kind is yaml.AliasEvent:
+            if anchor not in self._anchors:
+                _refuse(event, f"found undefined alias {anchor!r}")
+            return self._anchors[anchor]
+        if anchor:
+            self._anchors.pop(anchor, None)  # Nothing can contain itself.
+        value: object
+        if kind is not yaml.ScalarEvent:
+            value = self._mapping() if kind is yaml.MappingStartEvent else self._list()
+        elif event.implicit[0] or event.tag in _TYPED:
+            value = _plain(event.value)
+        elif event.tag == f"{_TAG}binary":
+            value = base64.b64decode(event.value).decode(errors="replace")
+        else:
+            value = event.value
+        if anchor:
+            self._anchors.setdefault(anchor, value)
+        return value
+
+    def _list(self) -> list[object]:
+        items = []
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            items.append(self._value(event))
+        return items
+
+    def _mapping(self) -> dict[str, object]:
+        mapping: dict[str, object] = {}
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, value = self._value(event), self._value(item := self._next())
+            if key != "<<" or not _is_merge(event):
+                mapping[key if type(key) is str else _key(key, event)] = value
+                continue
+            # A merge overrides the keys above it. Within a list, the first mapping wins.
+            for each in reversed(value) if isinstance(value, list) else [value]:
+                mapping |= each if isinstance(each, dict) else _refuse(item, "<< needs a mapping")
+        return mapping
+
+
+@functools.lru_cache(maxsize=4096)
+def _plain(text: str) -> object:
+    """An unquoted scalar may be something other than text."""
     if text in _WORDS:
         return _WORDS[text]
-    if text[0] == "_" or (text[0] == "." and not _FRACTION.fullmatch(text)):
+    if text[0] not in "+-0123456789" and not _FRACTION.fullmatch(text):
         return text
     digits = re.sub("^0b([-+])", r"\g<1>0b", text.replace("_", ""))
     if (integer := _INTEGER.fullmatch(digits)) and len(digits) < 100:
@@ -124,46 +162,18 @@ def _plain(loader: _Loader, node: yaml.Node) -> object:
     return float(digits) if _FLOAT.fullmatch(digits) and math.isfinite(float(digits)) else text
 
 
-def _any(loader: _Loader, node: yaml.Node) -> object:
-    """Reads text, a list or a mapping. kubectl ignores a tag that it does not know."""
-    if isinstance(node, yaml.ScalarNode):
-        return node.value
-    if isinstance(node, yaml.SequenceNode):
-        return [loader.construct_object(item) for item in node.value]
-    mapping: dict[str, object] = {}
-    for key, item in node.value:
-        value = loader.construct_object(item)
-        if key.tag != f"{_TAG}merge":
-            mapping[_key(loader, key)] = value
-            continue
-        # A merge overrides the keys above it. Within a list, the first mapping wins.
-        for merged in reversed(value) if isinstance(item, yaml.SequenceNode) else [value]:
-            mapping |= merged if isinstance(merged, dict) else _refuse(item, "<< needs a mapping")
-    return mapping
+def _is_merge(key: yaml.Event) -> bool:
+    return isinstance(key, yaml.ScalarEvent) and (key.implicit[0] or key.tag == f"{_TAG}merge")
 
 
-def _key(loader: _Loader, node: yaml.Node) -> str:
-    key = loader.construct_object(node)
-    if not isinstance(key, str | int | float):
-        _refuse(node, "this cannot be a key; if it is a template's {{ }}, render that first")
-    if isinstance(key, float):
-        return f"{key:g}"
-    return key if isinstance(key, str) else str(key).lower()
+def _key(key: object, event: yaml.Event) -> str:
+    if not isinstance(key, int | float):
+        _refuse(event, "this cannot be a key; if it is a template's {{ }}, render that first")
+    return f"{key:g}" if isinstance(key, float) else str(key).lower()
 
 
-def _binary(loader: _Loader, node: yaml.Node) -> str:
-    return base64.b64decode(str(node.value)).decode(errors="replace")
+def _refuse(event: Any, problem: str) -> NoReturn:
+    raise ConstructorError(problem=problem, problem_mark=event.start_mark)
 
 
-def _refuse(node: yaml.Node, problem: str) -> NoReturn:
-    raise ConstructorError(problem=problem, problem_mark=node.start_mark)
-
-
-_Loader.add_implicit_resolver(_PLAIN, re.compile(".{0,5}$"), ["", *"~yYnNtTfFoO"])
-_Loader.add_implicit_resolver(_PLAIN, re.compile(""), [*"+-.0123456789"])
-_Dumper.add_implicit_resolver(_PLAIN, re.compile("[yYnN]$|[0-9]"), [*"yYnN0123456789"])
-_Loader.add_implicit_resolver(f"{_TAG}merge", re.compile("<<$"), ["<"])
-for _name in "plain", "bool", "int", "float", "null":
-    _Loader.add_constructor(_TAG + _name, _plain)
-_Loader.add_constructor(f"{_TAG}binary", _binary)
-_Loader.add_constructor(None, _any)
+_Dumper.add_implicit_resolver(f"{_TAG}plain", re.compile("[yYnN]$|[0-9]"), [*"yYnN0123456789"])
