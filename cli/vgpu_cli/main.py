@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from vgpu_cli import running
 from vgpu_cli.commands import (
     agent,
     check,
@@ -20,6 +21,8 @@ from vgpu_cli.commands import (
     status,
     top,
 )
+
+_BRIEF = ("status", "top", "explain", "check", "doctor")
 
 app = typer.Typer(
     help="Share NVIDIA GPUs between Kubernetes pods.",
@@ -40,11 +43,13 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    if context.invoked_subcommand in _BRIEF:
+        context.with_resource(running.briefly())
 
 
 app.command()(demo.demo)

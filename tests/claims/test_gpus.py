@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 
 from tests.sharing.builders import annotated, gang_of, member
@@ -12,6 +13,7 @@ from tests.support.dra import devices, gpus, naming, nic, nics
 from vgpu_api import names
 from vgpu_api.k8s.resource_claims import PCIE_ROOT
 from vgpu_api.slices import Slice
+from vgpu_api.vgpunodes import VGPUNode
 from vgpu_cli.views import gpus as status
 from vgpu_operator.core.model.policies import Cap, Measure
 from vgpu_operator.core.model.reasons import Code
@@ -300,5 +302,9 @@ def test_status_names_a_claim_without_a_pod_once(world):
     world.node("n")
     shared(world, member("a"))
     world.remove("a")
-    lines = status.draw(status.report(world.successor().handlers, [], None))
+    handlers = world.successor().handlers
+    handlers.vgpunodes["n"] = msgspec.convert(
+        builders.vgpunode("n", builders.gpus("n", 1000)), VGPUNode
+    )
+    lines = status.draw(status.report(handlers, [], None))
     assert "\n".join(lines).count("claim default/c (600 MiB, 30%)") == 1

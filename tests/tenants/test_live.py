@@ -206,7 +206,7 @@ async def explain(kubeconfig, given):
     """In this process, which is quicker than the command."""
     async with Reader.connect(Target(str(kubeconfig))) as kube:
         subject = await explaining.subject_of(kube, given, OURS)
-        seen = await snapshot.take_what_is_allowed(kube, subject.namespace)
+        seen = await snapshot.take(kube, subject.namespace)
         [report] = await explaining.explain(kube, seen, subject, everywhere=False)
     return "\n".join(verdicts.draw(report))
 

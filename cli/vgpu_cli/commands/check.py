@@ -3,12 +3,11 @@ from typing import Annotated
 
 import typer
 
-from vgpu_cli import flags, running
+from vgpu_cli import flags
 
 _NOT_ALL_JUDGED = 3
 
 
-@running.briefly()
 def check(
     paths: Annotated[
         list[Path] | None,

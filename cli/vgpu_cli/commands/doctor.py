@@ -5,7 +5,6 @@ import typer
 from vgpu_cli import flags, running, slim_client
 
 
-@running.briefly()
 def doctor(
     probe: Annotated[
         list[str] | None,

@@ -6,7 +6,6 @@ from vgpu_api.errors import InvalidError
 from vgpu_cli import flags, running, slim_client
 
 
-@running.briefly()
 def explain(
     pod: Annotated[
         str | None,
@@ -55,9 +54,10 @@ def explain(
                 home = subject.namespace
             if subject and subject.workload and all_namespaces:
                 raise InvalidError("-A finds only pods and gangs; choose a namespace with -n")
-            cluster = await snapshot.take_what_is_allowed(
+            cluster = await snapshot.take(
                 kube, home, flags.split(scheduler_alias), flags.dialects_in(dialects)
             )
+            cluster = cluster._replace(is_for_text=output is flags.Format.TEXT)
             if all_namespaces or by_label:
                 cluster.require_whole("-A" if all_namespaces else "--by-label", "leave it out")
             if subject:

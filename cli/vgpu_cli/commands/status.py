@@ -5,7 +5,6 @@ import typer
 from vgpu_cli import flags, running, slim_client
 
 
-@running.briefly()
 def status(
     nodes: Annotated[list[str] | None, typer.Argument(help="Only these nodes.")] = None,
     namespace: flags.Namespace = None,
@@ -30,8 +29,8 @@ def status(
 
     async def command() -> None:
         async with Reader.connect(Target(kubeconfig, context)) as kube:
-            cluster = await snapshot.take_what_is_allowed(
-                kube, namespace or kube.namespace, flags.split(scheduler_alias)
+            cluster = await snapshot.take(
+                kube, namespace or kube.namespace, flags.split(scheduler_alias), will_plan=False
             )
         if nodes or all_namespaces:
             cluster.require_whole("naming a node" if nodes else "-A", "leave it out")

@@ -14,7 +14,6 @@ class Grouping(enum.StrEnum):
     QUEUE = "queue"
 
 
-@running.briefly()
 def top(
     by: Annotated[
         Grouping, typer.Option(case_sensitive=False, help="What each row is for.")

@@ -29,6 +29,7 @@ from vgpu_cli.local import kubelet, processes, programs
 from vgpu_cli.local.control_plane import ControlPlane
 from vgpu_cli.top import reading, report, table
 from vgpu_cli.views import gpus, printing, snapshot
+from vgpu_cli.views.reader import Reader
 
 _PREFIX = "vgpu-demo-"
 
@@ -108,7 +109,8 @@ async def _show(plane: ControlPlane, pods: dict[str, Pod]) -> None:
     _heading("$ kubectl get vgpunodes")
     typer.echo(plane.kubectl("get", "vgpunodes"), nl=False)
     _heading("$ vgpu status")
-    handlers = (await snapshot.take(plane.target)).handlers
+    async with Reader.connect(plane.target) as kube:
+        handlers = (await snapshot.take(kube, kube.namespace)).handlers
     printing.show(gpus.report(handlers, [], None), Format.TEXT, gpus.draw)
     _heading("What the agent handed to the container of llm")
     variables = json.loads(pods["llm"].metadata.annotations[kubelet.ENVIRONMENT])["main"]

@@ -13,7 +13,7 @@ from vgpu_cli.check.claims import ClaimSpecs
 from vgpu_cli.check.drafts import Draft
 from vgpu_cli.check.files import Manifest
 from vgpu_cli.views.snapshot import Snapshot
-from vgpu_cli.views.verdicts import Explanation, of_pod
+from vgpu_cli.views.verdicts import Explanation, of_pods
 from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.parsing import declarations
 
@@ -37,12 +37,11 @@ def explain(
             if claim.key not in cluster.handlers.claims.items:
                 cluster.handlers.claims.claim_seen(claim)
         cluster.handlers.pending_pod(submitted[pod.metadata.uid])
+    reports = of_pods(cluster, (submitted[pod.metadata.uid] for pod in admitted))
     return [
         draft
         if isinstance(draft, Explanation)
-        else msgspec.structs.replace(
-            of_pod(cluster.handlers, submitted[draft[0].metadata.uid]), warnings=draft[1]
-        )
+        else msgspec.structs.replace(next(reports), warnings=draft[1])
         for draft in drafts
     ]
 

@@ -76,7 +76,7 @@ async def _pod(kube: Reader, namespace: str, name: str) -> Pod | None:
 def _of_pod(cluster: Snapshot, pod: Pod) -> Explanation:
     handlers, view, uid = cluster.handlers, cluster.handlers.planner.view, pod.metadata.uid
     if cluster.is_whole:
-        report = verdicts.of_pod(handlers, pod)
+        [report] = verdicts.of_pods(cluster, [pod])
         if view.is_queued(uid) and report.result not in _NEVER_IN_LINE:
             report.ahead = view.requests_ahead_of(uid)
         _add_evictions(report, handlers, uid)

@@ -1,9 +1,12 @@
 """A client that makes do with the rights of someone who has them in one namespace."""
 
 import asyncio
+import functools
 import urllib.parse
 from collections.abc import AsyncIterator, Awaitable
 from typing import TypeVar
+
+import msgspec
 
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
@@ -13,6 +16,7 @@ T = TypeVar("T")
 
 _FORBIDDEN = 403
 _OUT_OF_REACH = (_FORBIDDEN, 404)
+_LISTS_AT_ONCE = 6  # Most are empty, and take less than the handshake of another connection.
 
 
 class Reader(Kube):
@@ -32,18 +36,26 @@ class Reader(Kube):
     async def pages(
         self, path: str, kind: type[T], params: Params | None = None
     ) -> AsyncIterator[Page[T]]:
+        """Yields one page, from the server's cache. For a second one it might go to etcd."""
+        query = {key: value for key, value in (params or {}).items() if key.endswith("Selector")}
+        async with self._turns:
+            page = await self._whole_list(path, kind, query | {"resourceVersion": "0"})
+        yield page
+
+    async def _whole_list(self, path: str, kind: type[T], query: Params) -> Page[T]:
+        if not self.confined_to or "/namespaces/" in path:
+            return await self._page(path, kind, query)
         group, _, plural = path.rpartition("/")
-        is_confined = self.confined_to and "/namespaces/" not in path
         # A kind is either in the namespace or in none, and only the API server knows which.
-        for each in [path_of(group, self.confined_to, plural), path] if is_confined else [path]:
-            try:
-                async for page in super().pages(each, kind, params):
-                    yield page
-                return
-            except KubeError as error:
-                if not is_confined or error.status not in _OUT_OF_REACH:
-                    raise
+        for each in path_of(group, self.confined_to, plural), path:
+            if page := await if_allowed(self._page(each, kind, query)):
+                return page
         self.unread |= {path}
+        return msgspec.convert({"metadata": {}}, Page)
+
+    @functools.cached_property
+    def _turns(self) -> asyncio.Semaphore:
+        return asyncio.Semaphore(_LISTS_AT_ONCE)
 
 
 def path_of(group: str, namespace: str, *rest: str) -> str:

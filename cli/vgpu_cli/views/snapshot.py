@@ -4,13 +4,12 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vgpu_api.client import paths, preflight
-from vgpu_api.client.kube import Kube
-from vgpu_api.client.kubeconfig import Target
 from vgpu_api.errors import InvalidError, SetupError
 from vgpu_api.k8s.objects import Object
 from vgpu_api.k8s.resource_claims import ResourceClaimTemplate
 from vgpu_cli.views import reader
 from vgpu_cli.views.reader import Reader
+from vgpu_operator.core.placement.packing.policy import BEST_FIT
 from vgpu_operator.core.planner import Planner
 from vgpu_operator.parsing.dialects.options import DEFAULT, DialectOptions
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -27,6 +26,7 @@ class Snapshot(NamedTuple):
     is_whole: bool = True  # Otherwise it has only one namespace's pods, and can plan nothing.
     unread: frozenset[str] = frozenset()
     claim_templates: Sequence[ResourceClaimTemplate] = ()
+    is_for_text: bool = False  # Then only the nodes that a table has room for are described.
 
     def priority_of(self, name: str) -> dict[str, object]:
         """What the API server would fill in for a priorityClassName."""
@@ -42,22 +42,30 @@ class Snapshot(NamedTuple):
 
 
 async def take(
-    target: Target,
-    namespace: str | None = None,
+    kube: Reader,
+    namespace: str,
     aliases: Iterable[str] = (),
     dialects: DialectOptions = DEFAULT,
-) -> Snapshot:
-    async with Kube.connect(target) as kube:
-        return await _whole(kube, _handlers(kube, aliases, dialects), namespace or kube.namespace)
-
-
-async def take_what_is_allowed(
-    kube: Reader, namespace: str, aliases: Iterable[str] = (), dialects: DialectOptions = DEFAULT
+    *,
+    will_plan: bool = True,
 ) -> Snapshot:
     """Reads the whole cluster where it may, and otherwise the namespace."""
-    handlers = _handlers(kube, aliases, dialects)
-    if await kube.sees_the_cluster():
-        return await _whole(kube, handlers, namespace)
+    # The default policy learns from every pod, which is worth it only for a plan.
+    planner = Planner(None if will_plan else BEST_FIT, server_clock=kube.clock.now)
+    handlers = EventHandlers(planner, aliases, dialects)
+    read = _whole if await kube.sees_the_cluster() else _confined
+    return await read(kube, handlers, namespace)
+
+
+async def _whole(kube: Reader, handlers: EventHandlers, namespace: str) -> Snapshot:
+    await preflight.check(kube)
+    await (informers := Informers(kube, handlers)).load()
+    handlers.begin_term()
+    templates = await reader.if_allowed(kube.list(paths.CLAIM_TEMPLATES, ResourceClaimTemplate))
+    return Snapshot(handlers, namespace, informers.policies, claim_templates=templates or ())
+
+
+async def _confined(kube: Reader, handlers: EventHandlers, namespace: str) -> Snapshot:
     kube.confined_to = namespace
     if own := await reader.if_allowed(kube.get(reader.path_of("/api/v1", namespace), Object)):
         handlers.namespace(own)
@@ -65,15 +73,3 @@ async def take_what_is_allowed(
     if paths.PODS in kube.unread:
         raise SetupError(f"you may not list pods in namespace {namespace}; choose yours with -n")
     return Snapshot(handlers, namespace, informers.policies, is_whole=False, unread=kube.unread)
-
-
-def _handlers(kube: Kube, aliases: Iterable[str], dialects: DialectOptions) -> EventHandlers:
-    return EventHandlers(Planner(server_clock=kube.clock.now), aliases, dialects)
-
-
-async def _whole(kube: Kube, handlers: EventHandlers, namespace: str) -> Snapshot:
-    await preflight.check(kube)
-    await (informers := Informers(kube, handlers)).load()
-    handlers.begin_term()
-    templates = await reader.if_allowed(kube.list(paths.CLAIM_TEMPLATES, ResourceClaimTemplate))
-    return Snapshot(handlers, namespace, informers.policies, claim_templates=templates or ())

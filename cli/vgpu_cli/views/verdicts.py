@@ -1,6 +1,7 @@
 """What the planner makes of one pod, node by node."""
 
-from collections.abc import Iterator
+import collections
+from collections.abc import Iterable, Iterator
 
 from vgpu_api import names, resizes, slices, text
 from vgpu_api.errors import InvalidError
@@ -10,12 +11,12 @@ from vgpu_cli.views import gpus, printing, queue_use
 from vgpu_cli.views.gpus import Holder
 from vgpu_cli.views.printing import Report
 from vgpu_cli.views.queue_use import QueueUse
+from vgpu_cli.views.snapshot import Snapshot
 from vgpu_cli.views.workloads import WorkloadReport
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import PendingPod
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Eviction
 from vgpu_operator.core.model.requests import Plan, eviction_of
-from vgpu_operator.core.view import NodeVerdict
 from vgpu_operator.watch.event_handlers import EventHandlers
 
 _NODES_PER_CAUSE = 10
@@ -55,15 +56,21 @@ class Explanation(Report, kw_only=True):
     nodes: list[NodeReport] = []
 
 
-def of_pod(handlers: EventHandlers, pod: pods.Pod) -> Explanation:
-    if report := without_planning(handlers, pod):
-        return report
-    view, uid = handlers.planner.view, pod.metadata.uid
-    handlers.planner.pod_pending(waiting := _as_pending(handlers, pod))
-    report = _outcome(pod.key, uid, view.foresee(waiting))
-    if view.is_queued(uid):
-        report.nodes = list(map(_node_report, view.verdicts(waiting)))
-    return report
+def of_pods(cluster: Snapshot, sources: Iterable[pods.Pod]) -> Iterator[Explanation]:
+    """A gang is planned once, however many of its pods are asked about."""
+    handlers, view = cluster.handlers, cluster.handlers.planner.view
+    foreseen: dict[str, Plan | Diagnosis] = {}
+    for pod in sources:
+        if (report := without_planning(handlers, pod)) is None:
+            uid = pod.metadata.uid
+            handlers.planner.pod_pending(waiting := _as_pending(handlers, pod))
+            if uid not in foreseen:
+                outcome = view.foresee(waiting)
+                foreseen |= dict.fromkeys(view.sharing_turn_with(uid), outcome)
+            report = _outcome(pod.key, uid, foreseen[uid])
+            if view.is_queued(uid):
+                report.nodes = list(_node_reports(cluster, waiting))
+        yield report
 
 
 def without_planning(handlers: EventHandlers, pod: pods.Pod) -> Explanation | None:
@@ -150,14 +157,18 @@ def count_by(report: Explanation, handlers: EventHandlers, label: str) -> None:
         counts[verdict.cause or "fits"] = counts.get(verdict.cause or "fits", 0) + 1
 
 
-def _node_report(verdict: NodeVerdict) -> NodeReport:
-    node, reason, message = verdict
-    if reason is None:
-        return NodeReport(name=node.name, fits=True, message="fits")
-    holders = _holders(node) if ClusterEvent.ROOM in reason.retry_on else []
-    return NodeReport(
-        name=node.name, fits=False, cause=reason.text, message=message, holders=holders
-    )
+def _node_reports(cluster: Snapshot, pod: PendingPod) -> Iterator[NodeReport]:
+    counts = collections.Counter[str]()
+    for verdict in cluster.handlers.planner.view.verdicts(pod):
+        node, reason = verdict
+        cause = reason.text if reason else ""
+        report = NodeReport(name=node.name, fits=not reason, cause=cause, message="")
+        counts[cause] += 1
+        if counts[cause] <= _NODES_PER_CAUSE or not cluster.is_for_text:
+            report.message = verdict.message_for(pod.shape)
+            if reason and ClusterEvent.ROOM in reason.retry_on:
+                report.holders = _holders(node)
+        yield report
 
 
 def _holders(node_info: NodeInfo) -> list[Holder]:

@@ -1,10 +1,9 @@
 """What reports and commands may ask the planner."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
-
-import numpy as np
 
 from vgpu_api import slices
 from vgpu_api.fences import FenceRecord
@@ -15,7 +14,7 @@ from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Allocation, State
 from vgpu_operator.core.model.gangs import Member, earliest_wave, latest_wave
 from vgpu_operator.core.model.node_info import NodeInfo
-from vgpu_operator.core.model.pods import GangTopology, Membership, PendingPod
+from vgpu_operator.core.model.pods import GangTopology, Membership, PendingPod, Shape
 from vgpu_operator.core.model.policies import Cap
 from vgpu_operator.core.model.queue_tree import Queue, QueueTree
 from vgpu_operator.core.model.reasons import Code, Diagnosis, Reason
@@ -43,7 +42,10 @@ class NodeVerdict(NamedTuple):
 
     node: NodeInfo
     reason: Reason | None = None
-    message: str = ""
+
+    def message_for(self, shape: Shape) -> str:
+        """It takes far longer than the verdict itself."""
+        return diagnosing.describe_node(shape, self.reason, self.node) if self.reason else "fits"
 
 
 class PoolUse(NamedTuple):
@@ -223,6 +225,11 @@ class View:
         attempt = attempt_of(self._cache, self._policy, request, self._fences.as_seen_by(entry))
         return attempt.plan or attempt.diagnose()
 
+    def sharing_turn_with(self, uid: str) -> list[str]:
+        """The UIDs of the pods for which `foresee` has the same answer, with its own."""
+        entry = None if uid in self._nominator.by_pod else self._queue.entry_of.get(uid)
+        return [pod.uid for pod in entry.pods] if entry and entry.together else [uid]
+
     def requests_ahead_of(self, uid: str) -> int:
         return position.requests_ahead(self._cache, self._queue, uid)
 
@@ -240,9 +247,8 @@ class View:
             search = Search(ledger, query, self._policy)
             verdicts = [NodeVerdict(ledger.node_info(fit.node)) for fit in search.fits()]
             for reason, rows in reversed(search.reasons().items()):
-                for node in (ledger.nodes.node_infos[row] for row in np.flatnonzero(rows)):
-                    message = diagnosing.describe_node(pod.shape, reason, node)
-                    verdicts.append(NodeVerdict(node, reason, message))
+                nodes = itertools.compress(ledger.nodes.node_infos, rows.tolist())
+                verdicts += (NodeVerdict(node, reason) for node in nodes)
         return verdicts
 
     def _kept_for(self, entry: Entry) -> list[str]:

@@ -101,8 +101,8 @@ class Informers:
 
     async def load(self) -> None:
         """Reads everything once, for a command that only looks."""
-        await asyncio.gather(*(watch.load() for watch in self._watches), self.dra.load())
-        await self.list_vgpunodes()
+        loads = (watch.load() for watch in self._watches)
+        await asyncio.gather(self.list_vgpunodes(), *loads, self.dra.load())
         await self.list_pending_pods()
         await self._handlers.owners.load(self._kube)
         self.policies.flush()
