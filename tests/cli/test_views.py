@@ -2,11 +2,13 @@
 
 import json
 
+import msgspec
 import pytest
 import yaml
 
 from tests.support import builders
 from tests.support.builders import pod
+from vgpu_cli.views import yaml_output
 
 DEPLOYMENT = b"""
 apiVersion: v1
@@ -99,3 +101,9 @@ async def test_a_published_fence_is_shown_and_keeps_other_pods_out(cluster, gpu)
     _, explained = await cluster.vgpu("explain", "-f", "-", stdin=DEPLOYMENT % b"1Gi")
     assert "kept for pod default/waiter, which has waited long" in explained
     assert "fence for default/waiter (16000 MiB)" in explained
+
+
+def test_yaml_is_written_as_the_library_writes_it():
+    scalars = [1, 1.0, True, None, 1e-9, "1", "true", "", "a: b", "é\x1b", "a\nb", "long " * 40]
+    report = [{"empty": [[], {}], "pair": (0, False), "1": {"all": scalars}}, scalars]
+    assert yaml_output.encode(report) == msgspec.yaml.encode(report).decode()

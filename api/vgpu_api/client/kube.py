@@ -180,8 +180,11 @@ class Kube:
     async def _page(self, path: str, kind: type[T], query: Params) -> Page[T]:
         timeout = aiohttp.ClientTimeout(connect=TIMEOUT_S, sock_read=_LIST_TIMEOUT_S)
         async with self._open("GET", path, None, self._encoding, query, timeout) as response:
-            page: Page[T] = msgspec.json.decode(await response.read(), type=_page_of(kind))
-            return page
+            body = bytearray()  # `response.read` would copy it all twice.
+            async for chunk, _ in response.content.iter_chunks():
+                body += chunk
+        page: Page[T] = msgspec.json.decode(body, type=_page_of(kind))
+        return page
 
     @contextlib.asynccontextmanager
     async def _open(

@@ -111,7 +111,7 @@ class _Reader:
         kind, anchor = type(event), event.anchor
         if kind is yaml.AliasEvent:
             if anchor not in self._anchors:
-                _refuse(event, f"found undefined alias {anchor!r}")
+                _refuse(event, f"found undefined or recursive alias {anchor!r}")
             return self._anchors[anchor]
         if anchor:
             self._anchors.pop(anchor, None)  # Nothing can contain itself.

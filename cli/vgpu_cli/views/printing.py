@@ -8,6 +8,7 @@ import typer
 
 from vgpu_api import text
 from vgpu_cli.flags import Format
+from vgpu_cli.views import yaml_output
 
 
 class Report(msgspec.Struct, rename="camel", kw_only=True):
@@ -19,7 +20,7 @@ def show(report: Any, output: Format, draw: Callable[[Any], Iterable[str]]) -> N
     if output is Format.JSON:
         typer.echo(msgspec.json.format(msgspec.json.encode(report)))
     elif output is Format.YAML:
-        typer.echo(msgspec.yaml.encode(report), nl=False)
+        typer.echo(yaml_output.encode(report), nl=False)
     else:
         parts = report if isinstance(report, list) else [report]
         typer.echo("\n\n".join("\n".join(draw(part)) for part in parts))

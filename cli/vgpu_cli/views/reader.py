@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 _FORBIDDEN = 403
 _OUT_OF_REACH = (_FORBIDDEN, 404)
+_ITEMS_AT_ONCE = 200
 _LISTS_AT_ONCE = 6  # Most are empty, and take less than the handshake of another connection.
 
 
@@ -36,11 +37,14 @@ class Reader(Kube):
     async def pages(
         self, path: str, kind: type[T], params: Params | None = None
     ) -> AsyncIterator[Page[T]]:
-        """Yields one page, from the server's cache. For a second one it might go to etcd."""
+        """Gets the list in one piece from the server's cache, since more pages may go to etcd."""
         query = {key: value for key, value in (params or {}).items() if key.endswith("Selector")}
         async with self._turns:
-            page = await self._whole_list(path, kind, query | {"resourceVersion": "0"})
-        yield page
+            whole = await self._whole_list(path, kind, query | {"resourceVersion": "0"})
+        items = whole.items or []
+        for start in range(0, len(items) or 1, _ITEMS_AT_ONCE):
+            yield Page(whole.metadata, items[start : start + _ITEMS_AT_ONCE])
+            await asyncio.sleep(0)  # Or else the other requests would time out meanwhile.
 
     async def _whole_list(self, path: str, kind: type[T], query: Params) -> Page[T]:
         if not self.confined_to or "/namespaces/" in path:
