@@ -1,15 +1,20 @@
 """No booking is lost or leaked when the API server misbehaves."""
 
 import asyncio
+import gc
+import logging
 
 from aiohttp import web
+from kopf._core.reactor.inventory import ResourceMemory
 
 from tests.support.builders import pod
 from tests.support.cluster import eventually
 from tests.support.proxy import hang_up, is_binding
 from vgpu_api.client import paths
 from vgpu_api.client.kube import Kube
+from vgpu_api.process import tasks
 from vgpu_operator.core.planner import Planner
+from vgpu_operator.kopf_adapter import KopfWatches
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.watch.informers import Informers
 
@@ -204,6 +209,22 @@ async def test_a_new_listing_forgets_what_kopf_never_saw_deleted(cluster):
     assert [name for name, host in handlers.planner.view.nodes.items() if not host.unready] == [
         "kept"
     ]
+
+
+async def test_kopf_keeps_nothing_of_a_pod_whose_deletion_it_may_never_see(cluster, monkeypatch):
+    async def see_a_pod():
+        await watches.started.wait()
+        await eventually(lambda: handlers.pending.keys() >= {first["metadata"]["uid"]})
+        second = await cluster.create(paths.pods("default"), pod("second", gpu=1))
+        await eventually(lambda: second["metadata"]["uid"] in handlers.pending)
+        await eventually(lambda: not any(type(o) is ResourceMemory for o in gc.get_objects()))
+
+    monkeypatch.setattr(logging.getLogger("asyncio"), "disabled", False)  # Kopf's end changes it.
+    first = await cluster.create(paths.pods("default"), pod("listed", gpu=1))
+    async with Kube.connect(cluster.plane.target) as kube:
+        sources = Informers(kube, handlers := EventHandlers(Planner()))
+        watches = KopfWatches(kube, handlers, sources)
+        await tasks.race(sources.run(), watches.run(asyncio.Event()), see_a_pod())
 
 
 async def test_a_pod_deleted_while_its_bind_keeps_failing_is_released(cluster, proxy):
