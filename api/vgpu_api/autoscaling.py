@@ -6,9 +6,8 @@ import re
 from typing import Annotated
 
 import msgspec
-import yaml
 
-from vgpu_api import names
+from vgpu_api import names, yaml_values
 from vgpu_api.asks import MAX_GPUS, MAX_MEMORY_MIB
 from vgpu_api.errors import InvalidError
 from vgpu_api.k8s.objects import Taint
@@ -106,8 +105,8 @@ def name_for(model: str, gpus: int, pool: str) -> str:
 def parse(text: str) -> Autoscaling:
     cure = "vgpu node-template --for chart prints a value to start from"
     try:
-        settings = msgspec.convert(yaml.safe_load(text) or {}, Autoscaling)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        settings = yaml_values.read(text, Autoscaling)
+    except InvalidError as error:
         raise InvalidError(f"cannot use --autoscaling: {error}; {cure}") from None
     for name, count in collections.Counter(t.name for t in settings.node_templates).items():
         if count > 1:

@@ -7,6 +7,7 @@ from fractions import Fraction
 from vgpu_api.errors import InvalidError
 
 _LONGEST_S = 8760 * 3600
+_MOST_PARTS = 8
 _UNITS_S = {
     "h": Fraction(3600),
     "m": Fraction(60),
@@ -23,7 +24,7 @@ def seconds(value: str | int, field: str) -> int:
     """Rounds up to a whole second, which is as exact as Kubernetes' timestamps are."""
     if value in (0, "0"):
         return 0
-    if isinstance(value, str) and re.fullmatch(f"(?:{_PART})+", value):
+    if isinstance(value, str) and re.fullmatch(f"(?:{_PART}){{1,{_MOST_PARTS}}}", value):
         total = sum(Fraction(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, value))
         if total <= _LONGEST_S:
             return math.ceil(total)

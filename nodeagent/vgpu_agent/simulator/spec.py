@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
-import yaml
 
 from vgpu_agent.gpus import nvml
 from vgpu_agent.simulator import models
+from vgpu_api import yaml_values
 from vgpu_api.asks import MAX_GPUS
 from vgpu_api.errors import InvalidError
 
@@ -117,7 +117,6 @@ def from_file(path: Path) -> Spec:
     try:
         if path.stat().st_size > _LARGEST_FILE:
             raise InvalidError("it is over 1 MiB")
-        return msgspec.convert(yaml.safe_load(path.read_bytes()), Spec, strict=False)
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        problem = " ".join(str(error).split())
-        raise InvalidError(f"{path}: {problem}. Write it like: gpus: [{{model: T4}}]") from None
+        return yaml_values.read(path.read_bytes(), Spec, strict=False)
+    except (OSError, InvalidError) as error:
+        raise InvalidError(f"{path}: {error}. Write it like: gpus: [{{model: T4}}]") from None

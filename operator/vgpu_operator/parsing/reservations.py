@@ -8,6 +8,9 @@ from vgpu_api.errors import InvalidError
 from vgpu_api.vgpureservations import VGPUReservation
 from vgpu_operator.core.model.reservations import Place, Reservation
 
+# A fraction after it could be rounded up, to a year that cannot be written.
+_LAST_SECOND = datetime.datetime.fromisoformat("9999-12-31T23:59:59Z").timestamp()
+
 
 def reservation(source: VGPUReservation) -> Reservation:
     metadata, spec, status = source.metadata, source.spec, source.status
@@ -36,7 +39,7 @@ def _seconds(value: str, field: str) -> float:
     try:
         moment = datetime.datetime.fromisoformat(value.upper())
         if moment.tzinfo:
-            return moment.astimezone(datetime.UTC).timestamp()
+            return min(moment.astimezone(datetime.UTC).timestamp(), _LAST_SECOND)
     except (ValueError, OverflowError):
         pass
     raise InvalidError(f"spec.{field} is {value!r}. Write a time such as 2027-03-05T09:00:00Z.")

@@ -111,8 +111,10 @@ def in_kubernetes_constraints(topology: Iterable[Mapping[str, Any]]) -> Iterator
 
 
 def _in_koordinators(source: str, text: str) -> Iterator[Level]:
+    if len(text) > _LONGEST_SPEC:
+        raise InvalidError(f"{source} is too long; keep to {_LONGEST_SPEC} characters")
     try:
-        rules = msgspec.json.decode(text[:_LONGEST_SPEC], type=_Gathering).gather_strategy
+        rules = msgspec.json.decode(text, type=_Gathering).gather_strategy
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise InvalidError(f"{source} cannot be read ({str(error)[:80]}); correct it") from None
     for rule in rules:

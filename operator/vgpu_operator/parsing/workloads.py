@@ -6,7 +6,7 @@ bound. Zero means that nothing is held back for it.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -23,6 +23,8 @@ JOBSET = "jobset.sigs.k8s.io"
 KUBEFLOW_ROLE, MPI_ROLE = "training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"
 RAY_GROUP = "ray.io/group"
 
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_MOST_REPLICATED_JOBS = 256  # Each pod's wave is worked out from all of them.
 _EXCLUSIVE_JOBS = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 _JOBS_BY_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
 
@@ -88,8 +90,8 @@ class _JobStatus(Model, frozen=True):
 class _JobSize(Model, frozen=True):
     """The fields of a Job's `spec` that say how many pods it runs at once."""
 
-    parallelism: int = 1
-    completions: int | None = None
+    parallelism: _Count = 1
+    completions: _Count | None = None
 
     @property
     def pods(self) -> int:
@@ -187,7 +189,7 @@ class _ReplicatedJob(Model, frozen=True):
     """Some equal Jobs of a JobSet."""
 
     name: str
-    replicas: int = 1
+    replicas: _Count = 1
     template: _JobTemplate = msgspec.field(default_factory=_JobTemplate)
     depends_on: tuple[_Dependency, ...] = ()
 
@@ -205,7 +207,9 @@ class _StartupPolicy(Model, frozen=True):
 class _JobSetSpec(Model, frozen=True):
     """A JobSet's `spec`."""
 
-    replicated_jobs: tuple[_ReplicatedJob, ...] = ()
+    replicated_jobs: Annotated[
+        tuple[_ReplicatedJob, ...], msgspec.Meta(max_length=_MOST_REPLICATED_JOBS)
+    ] = ()
     startup_policy: _StartupPolicy = _StartupPolicy()
 
     @property
@@ -216,8 +220,9 @@ class _JobSetSpec(Model, frozen=True):
         """By replicated job, all that it comes after. It can depend only on earlier ones."""
         found: dict[str, set[str]] = {}
         for job in self.replicated_jobs:
-            direct = set(found) if self.is_in_order else {each.name for each in job.depends_on}
-            found[job.name] = direct.union(*(found.get(name, ()) for name in direct))
+            direct = {each.name for each in job.depends_on}
+            further = (found.get(name, ()) for name in direct)
+            found[job.name] = set(found) if self.is_in_order else direct.union(*further)
         return found
 
 
@@ -263,6 +268,7 @@ class JobSet(Workload, frozen=True):
             or not 0 < size <= MAX_GANG
         ):
             return Inferred(Minimum(size), part=part)
+        jobs = tuple(job for job in jobs if job.min_of_each)  # Only these are bounded by the size.
         roles = ((f"{job.name}-{n}", job.min_of_each) for job in jobs for n in range(job.replicas))
         role = f"{own}-{pod.get(f'{JOBSET}/job-index')}"
         return Inferred(Minimum(size, tuple(roles)), role, part)

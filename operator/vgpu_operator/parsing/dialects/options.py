@@ -3,8 +3,8 @@
 from typing import Annotated
 
 import msgspec
-import yaml
 
+from vgpu_api import yaml_values
 from vgpu_api.errors import InvalidError
 
 _Factor = Annotated[int, msgspec.Meta(ge=1, le=1024)]
@@ -31,8 +31,8 @@ DEFAULT = DialectOptions()
 
 def parse(text: str) -> DialectOptions:
     try:
-        return msgspec.convert(yaml.safe_load(text) or {}, DialectOptions)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        return yaml_values.read(text, DialectOptions)
+    except InvalidError as error:
         raise InvalidError(
             f"cannot use --dialects: {error}. Write it like '{{volcanoMemoryFactor: 10}}'"
         ) from None
