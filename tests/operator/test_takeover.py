@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import random
 from unittest import mock
 
@@ -14,6 +15,7 @@ from tests.support.virtual_time import VirtualLoop
 from vgpu_api import names
 from vgpu_api.client.failures import KubeError
 from vgpu_api.k8s import timestamp
+from vgpu_api.process import tasks
 from vgpu_operator.writing import election, takeover
 from vgpu_operator.writing.intents import Intent, Intents, Record, record_in
 from vgpu_operator.writing.writer import Writer
@@ -182,3 +184,25 @@ async def test_a_takeover_writes_again_only_after_an_error_that_passes(error, wr
     kube.patch.side_effect = [error, None]
     await takeover.void_pods(Writer(kube, mock.AsyncMock()), ["default/p"])
     assert kube.patch.await_count == writes
+
+
+async def test_a_note_that_comes_amid_a_renewal_is_published_by_the_next_write():
+    async def request(method, path, body=None, **_):
+        if method == "GET":
+            raise KubeError(404, "there is no Lease")
+        sent.append(json.dumps(body))
+        if len(sent) == 2:
+            amid.set()
+            await asyncio.sleep(0.01)
+        assert len(sent) < 20, "the Lease is written again and again"
+        await asyncio.sleep(0)
+        return sent[-1].encode()
+
+    sent, amid = [], asyncio.Event()
+    kube = mock.Mock(namespace="default", request=request)
+    ours = election.Election(asyncio.get_running_loop(), kube, lambda: None)
+    await ours.acquire()
+    await amid.wait()
+    await tasks.race(ours.publish("news"), ours.hold())
+    await ours.release()
+    assert ["news" in each for each in sent[:3]] == [False, False, True]

@@ -53,7 +53,7 @@ class Election:
         self._last_complaint = ""
         self._written: Lease | None = None  # Only while our last try has succeeded.
         self._has_news = asyncio.Event()
-        self._claimed = asyncio.Event()
+        self._published = asyncio.Event()  # Each note has its own.
 
     async def acquire(self) -> None:
         """Returns once the Lease is ours. Its renewals have then begun."""
@@ -106,10 +106,10 @@ class Election:
 
     async def _publish(self, note: str) -> None:
         self.note = note
-        while not (self._written and _note_of(self._written) == note):
+        if not (self._written and _note_of(self._written) == note):
+            self._published = asyncio.Event()
             self._has_news.set()
-            self._claimed.clear()
-            await self._claimed.wait()
+            await self._published.wait()
 
     async def _renew(self) -> None:
         pause_s: float = _RENEW_EVERY_S
@@ -170,8 +170,9 @@ class Election:
         metadata = lease["metadata"] if lease else {"name": names.LEASE}
         metadata.setdefault("annotations", {})[names.INTENTS] = f"{self.identity} {self.note}"
         method, suffix = ("PUT", f"/{names.LEASE}") if lease else ("POST", "")
+        published = self._published  # A note that comes meanwhile must wait for the next write.
         self._written = await self._request(method, suffix, {"metadata": metadata, "spec": spec})
-        self._claimed.set()
+        published.set()
         self._trusted_until = began + _TRUST_S
         self._last_complaint = ""
         self._main_loop.call_soon_threadsafe(self._renewed.set)
