@@ -135,6 +135,8 @@ class Leader:
 
     async def _lead(self, writer: Writer, intents: Intents, dispatcher: Dispatcher) -> None:
         handlers = self._handlers
+        if not self._election.loose_ends:
+            await intents.record()  # Or a crash during the start would leave no record.
         await self._take_over(writer)
         await intents.record()
         await self._informers.synced()

@@ -167,7 +167,7 @@ class Election:
             "leaseDurationSeconds": _LEASE_S,
             "renewTime": now,
         }
-        metadata = lease["metadata"] if lease else {"name": names.LEASE}
+        metadata: dict[str, Any] = lease["metadata"] if lease else {"name": names.LEASE}
         metadata.setdefault("annotations", {})[names.INTENTS] = f"{self.identity} {self.note}"
         method, suffix = ("PUT", f"/{names.LEASE}") if lease else ("POST", "")
         published = self._published  # A note that comes meanwhile must wait for the next write.
