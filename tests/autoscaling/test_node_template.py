@@ -8,7 +8,7 @@ from tests.support import builders
 from vgpu_api import autoscaling
 from vgpu_api.errors import InvalidError
 from vgpu_api.vgpunodes import VGPUNode
-from vgpu_cli.node_template import sources
+from vgpu_cli.node_template import formats, sources
 
 EIGHT_A100 = {
     "vgpu.io/gpu": "160",
@@ -49,6 +49,13 @@ async def test_a_live_node_gives_its_pool_its_cost_and_its_name(cluster):
     assert values["autoscaling"]["nodeTemplates"] == [
         own | {"slots": 4, "cost": 0.5, "pool": "odd"}
     ]
+
+
+@pytest.mark.parametrize(("reader", "steered"), [("karpenter",) * 2, ("aws", "cluster-autoscaler")])
+def test_the_charts_value_steers_the_autoscaler_that_is_printed_for(reader, steered):
+    text = formats.for_readers([reader, "chart"], sources.of_model("T4", 1, "", ""), {})
+    _, values = yaml.safe_load_all(text)
+    assert autoscaling.parse(yaml.safe_dump(values["autoscaling"])).autoscaler == steered
 
 
 def test_the_same_gpus_in_a_pool_get_another_name():

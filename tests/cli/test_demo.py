@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -77,9 +78,12 @@ class KeptDemo:
 
     def __init__(self, output):
         self.kubeconfig = Path(re.search(r"export KUBECONFIG=(\S+)", output)[1])
-        path = re.search(r"export PATH=(\S+):", output)[1]
+        path = re.search(r"export PATH=(\S+)", output)[1].replace("$PATH:", "")
         home = self.kubeconfig.parent
         self._env = {"KUBECONFIG": self.kubeconfig, "PATH": path, "HOME": home}
+
+    def finds(self, program):
+        return shutil.which(program, path=self._env["PATH"])
 
     def kubectl(self, words, *more):
         command = ["kubectl", *words.split(), *more]
@@ -120,6 +124,7 @@ def applied(kept):
 def test_our_commands_work_on_a_kept_demo(wheel, scratch, kept):
     explained = vgpu(wheel, scratch, "explain", "llm", f"--kubeconfig={kept.kubeconfig}")
     assert "Bound to big" in explained
+    assert kept.finds("vgpu")
 
 
 def test_a_deployment_without_gpus_runs_through_kube_scheduler(kept, applied):

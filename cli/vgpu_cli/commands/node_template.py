@@ -61,7 +61,6 @@ def node_template(
         else:
             template = sources.of_model(model, count, pool, name)
         labels = sources.labels_in(flags.split(label)) or labels
-        parts = (getattr(formats, each)(template, labels) for each in readers or Reader)
-        typer.echo("---\n".join(parts), nl=False)
+        typer.echo(formats.for_readers(readers or list(Reader), template, labels), nl=False)
 
     running.run(command())

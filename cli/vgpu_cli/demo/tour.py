@@ -6,6 +6,7 @@ import json
 import shlex
 import shutil
 import signal
+import sysconfig
 import tempfile
 import time
 from collections.abc import Iterator
@@ -149,12 +150,12 @@ async def _show_move(plane: ControlPlane, kube: Kube) -> None:
 
 def _say_how_to_go_on(plane: ControlPlane) -> None:
     folder, programs_folder = shlex.quote(str(plane.folder)), shlex.quote(str(plane.programs))
-    vgpu, operator = shlex.join(processes.VGPU), plane.processes.running["operator"]
+    scripts, operator = sysconfig.get_path("scripts"), plane.processes.running["operator"]
     _heading("The cluster is still running")
     typer.echo(
         f"""\
 export KUBECONFIG={folder}/kubeconfig
-export PATH={programs_folder}:$PATH
+export PATH={programs_folder}:$PATH:{shlex.quote(scripts)}
 
 Apply any Pod, Deployment or Job. The namespace default is adopted, so it also takes manifests
 for HAMi, Volcano, Koordinator and KAI. No container really runs: any image will do, there are
@@ -163,7 +164,7 @@ no logs, and a Job's pods succeed after {JOB_SECONDS} s.
 Run the examples, from a checkout:
   kubectl apply -f manifests/examples/inference.yaml -f manifests/examples/hami.yaml
 See where pods went:
-  {vgpu} status
+  vgpu status
 Free a GPU, and {workload.WAITING} starts:
   kubectl delete pod {workload.GANG[0]}
 Read the operator's log:
@@ -173,7 +174,7 @@ Break a GPU by adding xids: [79] to it in:
 Restart the operator from edited source (with an editable install, as make demo has):
   kill {operator.pid}; sleep 2; {shlex.join(cast(list[str], operator.args))}
 Stop everything:
-  {vgpu} demo --stop {folder}"""
+  vgpu demo --stop {folder}"""
     )
 
 

@@ -19,7 +19,7 @@ from vgpu_cli.doctor import installed
 from vgpu_cli.doctor.findings import OPERATOR_LOG, REINSTALL, Finding, error, ok, warning
 
 _OLDEST_KUBERNETES = 30
-_POLICIES = ("vgpu-pods", "vgpu-bindings", "vgpu-agents", "vgpu-quota-order")
+_POLICIES = ("vgpu-pods", "vgpu-bindings", "vgpu-agents", "vgpu-claims", "vgpu-quota-order")
 _LEASES = "/apis/coordination.k8s.io/v1/leases"
 _RENEWAL_WITHIN_S = 6
 _LOOKS_PER_S = 20

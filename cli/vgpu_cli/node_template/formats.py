@@ -1,13 +1,13 @@
 """Writes a template as each cloud's autoscaler reads it, and as the chart does."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
 import yaml
 
 from vgpu_api import autoscaling
-from vgpu_api.autoscaling import NodeTemplate
+from vgpu_api.autoscaling import Autoscaler, NodeTemplate
 
 Labels = Mapping[str, str]
 
@@ -15,9 +15,19 @@ _TAGS = "k8s.io/cluster-autoscaler/node-template"
 _TAINT = f"{autoscaling.STARTING.key}=true:{autoscaling.STARTING.effect}"
 
 
-def chart(template: NodeTemplate, labels: Labels) -> str:
-    values = {"autoscaling": {"nodeTemplates": [msgspec.to_builtins(template)]}}
-    return "# Add this to the chart's values.\n" + _yaml(values)
+def for_readers(readers: Sequence[str], template: NodeTemplate, labels: Labels) -> str:
+    writers = {"aws": aws, "azure": azure, "gce": gce, "karpenter": karpenter}
+    is_karpenter = writers.keys() & readers == {"karpenter"}
+    autoscaler = Autoscaler.KARPENTER if is_karpenter else Autoscaler.CLUSTER_AUTOSCALER
+    return "---\n".join(
+        writers[each](template, labels) if each in writers else chart(template, autoscaler)
+        for each in readers
+    )
+
+
+def chart(template: NodeTemplate, autoscaler: Autoscaler) -> str:
+    steering = msgspec.to_builtins({"autoscaler": autoscaler, "nodeTemplates": [template]})
+    return "# Add this to the chart's values.\n" + _yaml({"autoscaling": steering})
 
 
 def aws(template: NodeTemplate, labels: Labels) -> str:
