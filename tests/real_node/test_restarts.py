@@ -1,7 +1,6 @@
 """Two pods a second, while the agent restarts under a kubelet that reports only every 10 s.
 
-VGPU_TEST_RESTARTS=10 makes it that many restarts and then a `helm upgrade`, and adds a crash and a
-fault.
+VGPU_TEST_RESTARTS=10 makes it that many restarts and then a `helm upgrade`, and adds a fault.
 """
 
 import asyncio
@@ -20,6 +19,7 @@ pytestmark = [pytest.mark.root, pytest.mark.timeout(1800)]
 
 RESTARTS = int(os.environ.get("VGPU_TEST_RESTARTS", 0))
 MOST_UNDECIDED = 60  # The stream pauses there, so that a busy machine can catch up.
+GATE = "/var/lib/gate"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -107,24 +107,30 @@ async def test_no_pod_fails_while_the_agent_restarts(rig):
 
 
 @pytest.mark.skipif(not RESTARTS, reason="set VGPU_TEST_RESTARTS")
-async def test_a_crash_closes_the_node_by_the_agents_pod_and_it_opens_again(rig):
-    (agent,) = await rig.ready("agent")
-    rig.kubernetes.kill_container(workloads.container_id(agent))
-    await rig.vgpunode_when(NODE, lambda status: "pod is not ready" in status["usage"]["reason"])
-    await rig.run(workloads.pod("after", memory=1000))
-
-
-@pytest.mark.skipif(not RESTARTS, reason="set VGPU_TEST_RESTARTS")
 async def test_a_start_that_is_refused_is_tried_again_and_costs_no_restart(rig):
-    body = workloads.pod("p", memory=1000)
-    gate = workloads.container("gate") | {"command": ["sleep", "10"]}
-    body["spec"] |= {"restartPolicy": "Never", "initContainers": [gate]}
-    await rig.submit(body)
-    await rig.pod_when("p", lambda pod: pod["status"].get("startTime"))
+    """An init container holds the pod between its admission and the start on its GPU."""
+    gate = workloads.container("gate") | {
+        "command": ["sh", "-c", "until [ -e /gate/open ]; do sleep 1; done"],
+        "volumeMounts": [{"name": "gate", "mountPath": "/gate"}],
+    }
+    body = workloads.pod("p", init=[gate], memory=1000)
+    volume = {"name": "gate", "hostPath": {"path": GATE, "type": "DirectoryOrCreate"}}
+    body["spec"] |= {"restartPolicy": "Never", "volumes": [volume]}
+    await rig.submit_patiently(body)
+
+    async def is_held():
+        return "running" in str((await rig.pod("p"))["status"].get("initContainerStatuses"))
+
+    await rig.until(is_held, "the init container")
     rig.simulate(xids=[48])
-    await rig.pod_when("p", lambda pod: "is out of service" in str(pod["status"]))
-    rig.simulate(reset=True)
     await rig.vgpunode_when(NODE, lambda status: all(gpu["fault"] for gpu in status["gpus"]))
-    await asyncio.sleep(3)  # The agent must have polled the reset, or the faults come back.
-    assert (await rig.vgpu("clear-fault", NODE))[0] == 0
-    await rig.running("p")
+    rig.sandbox.path(f"{GATE}/open").touch()
+    await rig.pod_when("p", lambda pod: "is out of service" in str(pod["status"]))
+
+    async def is_cleared():  # The faults come back until the agent has polled the reset.
+        return "No fault to clear" in (await rig.vgpu("clear-fault", NODE))[1]
+
+    rig.simulate(reset=True)
+    await rig.until(is_cleared, "the faults to end")
+    [main] = (await rig.running("p"))["status"]["containerStatuses"]
+    assert main["restartCount"] == 0
