@@ -1,6 +1,5 @@
 """Random mixes of slices, gangs, queues, pools and priorities, beside the model autoscaler."""
 
-import os
 import random
 
 import pytest
@@ -9,11 +8,12 @@ from tests.autoscaling.cloud import Cloud
 from tests.autoscaling.kinds import ALL, GIB
 from tests.moves.builders import owned
 from tests.sharing.builders import annotated
+from tests.support.seeds import seeds
 from vgpu_api import names
 from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.core.scaling.template_fits import TemplateFits
 
-SEEDS = range(int(os.environ.get("SCALING_SEEDS", "4")))
+SEEDS = seeds(4)
 TEMPLATES = TemplateFits([kind.template for kind in ALL])
 
 

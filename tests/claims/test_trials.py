@@ -1,7 +1,6 @@
-"""Random mixes of claims, limits, gangs, evictions and faults. CLAIM_SEEDS widens them."""
+"""Random mixes of claims, limits, gangs, evictions and faults."""
 
 import collections
-import os
 import random
 
 import pytest
@@ -11,11 +10,12 @@ from tests.sharing.builders import gang_of, member
 from tests.support import builders
 from tests.support.cluster import slices_of
 from tests.support.dra import devices, gpus, naming, nic, nics
+from tests.support.seeds import seeds
 from vgpu_api import names
 from vgpu_api.client.failures import KubeError
 from vgpu_api.k8s.resource_claims import PCIE_ROOT
 
-SEEDS = range(int(os.environ.get("CLAIM_SEEDS", 12)))
+SEEDS = seeds(12)
 NODES = "n0", "n1", "n2"
 
 

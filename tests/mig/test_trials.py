@@ -1,12 +1,8 @@
-"""Random histories on nodes with MIG instances, judged by rules that are written out again here.
-
-MIG_SEEDS=2000 searches more widely.
-"""
+"""Random histories on nodes with MIG instances, judged by rules that are written out again here."""
 
 import collections
 import itertools
 import json
-import os
 import random
 
 import pytest
@@ -14,11 +10,12 @@ import pytest
 from tests.mig.builders import MIB, MIXED, SEVEN, asking, cards, profile_of
 from tests.moves.builders import movable
 from tests.support.planning import Plan
+from tests.support.seeds import play, seeds
 from vgpu_operator.core.model import gpu_fit
 from vgpu_operator.core.placement import instances
 from vgpu_operator.core.placement.packing.room import RoomPolicy
 
-SEEDS = range(int(os.environ.get("MIG_SEEDS", "12")))
+SEEDS = seeds(12)
 LAYOUTS = ["", "", MIXED, MIXED, SEVEN, "4g.40gb 3g.40gb", "7g.80gb", "1g.20gb 2g.20gb"]
 QUEUES = {"a": {"guaranteed": "1"}, "b": {"guaranteed": "500m"}, "c": {"limit": "1"}}
 SIZES = [
@@ -153,18 +150,8 @@ class History:
                 assert not self.free_instances(fields), "a pod waits beside a free instance"
 
 
-def play(seeds):
-    seen = collections.Counter()
-    for seed in seeds:
-        try:
-            History(seed, seen).play(40)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-    return seen
-
-
 def test_every_pod_gets_the_smallest_instance_that_suits_it_and_none_waits_beside_one():
-    seen = play(SEEDS)
+    seen = play(History, SEEDS, turns=40)
     assert all(seen[each] for each in (*MIB, "evicted", "waited")), seen
 
 
@@ -178,4 +165,4 @@ def test_every_pod_gets_the_smallest_instance_that_suits_it_and_none_waits_besid
 def test_the_trials_find_a_broken_rule(monkeypatch, module, name, fault, words):
     monkeypatch.setattr(module, name, fault)
     with pytest.raises(AssertionError, match=words):
-        play(range(50))
+        play(History, range(50), turns=40)

@@ -1,11 +1,10 @@
 """Random histories of moves, resizes, binds, failing writes and crashes, with checks of their own.
 
-The real binder, preemptor and resizer make the writes. MOVE_SEEDS=2000 searches more widely.
+The real binder, preemptor and resizer make the writes.
 """
 
 import collections
 import itertools
-import os
 import random
 
 import msgspec
@@ -15,6 +14,7 @@ from tests.moves.builders import is_stateful, movable, successor_of
 from tests.sharing.builders import member
 from tests.sharing.test_mixed_trials import limit_of, slices_of
 from tests.support.planning import Plan, as_pod
+from tests.support.seeds import play, seeds
 from vgpu_api import resizes
 from vgpu_api.client.failures import KubeError
 from vgpu_api.vgpunodes import ResizeReport
@@ -22,7 +22,7 @@ from vgpu_operator.core.model.moves import REST_S
 from vgpu_operator.core.model.reasons import Rule
 from vgpu_operator.core.moves.open_moves import OpenMoves
 
-SEEDS = range(int(os.environ.get("MOVE_SEEDS", "20")))
+SEEDS = seeds(20)
 GPU, CPUS = 8, 12
 NODES = {"n0": 2, "n1": 2, "n2": 1}
 LIMIT = 2
@@ -206,18 +206,8 @@ class History:
         assert used <= LIMIT * GPU, "a queue is over its limit"
 
 
-def play(seeds, history=History):
-    seen = collections.Counter()
-    for seed in seeds:
-        try:
-            history(seed, seen).play(60)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-    return seen
-
-
 def test_no_history_overbooks_a_gpu_or_leaves_a_moved_pod_without_a_place():
-    seen = play(SEEDS)
+    seen = play(History, SEEDS, turns=60)
     assert all(seen[each] for each in ("early", "late", "resumed", "preempted")), seen
     assert all(seen[each] for each in ("grown", "shrunk")), seen
 
@@ -226,4 +216,4 @@ def test_no_history_overbooks_a_gpu_or_leaves_a_moved_pod_without_a_place():
 def test_the_trials_find_a_leader_that_forgets_moves_or_successors(monkeypatch, omitted):
     monkeypatch.setattr(OpenMoves, omitted, lambda *_: None)
     with pytest.raises(AssertionError, match=r"has no place|is moved again"):
-        play(range(300))
+        play(History, range(300), turns=60)

@@ -1,18 +1,18 @@
-"""Gangs that contend for a ResourceQuota, on virtual time. QUOTA_SEEDS=2000 tries more cases."""
+"""Gangs that contend for a ResourceQuota, on virtual time."""
 
 import math
-import os
 import random
 
 import pytest
 
 from tests.quota_order.world import GPUS, Shape, World
+from tests.support.seeds import seeds
 from vgpu_operator.actions import quota_ordering
 from vgpu_operator.core.quota_order.going_first import DOUBT_S, FIRST_S
 from vgpu_operator.core.quota_order.history import STARVED_AFTER_S
 from vgpu_operator.core.quota_order.standing_back import LONG_STAY_S, SHORT_STAY_S
 
-SEEDS = range(int(os.environ.get("QUOTA_SEEDS", "60")))
+SEEDS = seeds(60)
 
 
 @pytest.fixture(autouse=True)

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import itertools
-import os
 import random
 
 import pytest
@@ -11,13 +10,14 @@ import pytest
 from tests.sharing.builders import member
 from tests.support.builders import container, pod
 from tests.support.planning import as_pod
+from tests.support.seeds import seeds
 from vgpu_api import names, resizes, slices
 from vgpu_api.client.failures import KubeError
 from vgpu_operator.core.model.policies import Cap, Measure
 from vgpu_operator.writing import takeover
 from vgpu_operator.writing.writer import Writer
 
-SEEDS = int(os.environ.get("RESIZE_SEEDS", 20))
+SEEDS = seeds(20)
 GPU_MIB, LIMIT, QUOTA_MIB = 8192, 1000, 15_360
 
 
@@ -222,7 +222,7 @@ async def _permit():
     pass
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_no_order_of_events_overbooks_a_gpu_or_sets_a_cap_below_the_use(new_world, seed):
     trial = Trial(new_world(GPU_MIB, GPU_MIB, library="libvgpu.so" if seed % 3 else ""), seed)
     for _ in range(400):

@@ -1,6 +1,6 @@
 """Random histories with pools, reservations, racks and minRuntime, failing writes and failovers.
 
-The checks read only the pods and the reservations' statuses. MIXED_SEEDS=2000 searches more widely.
+The checks read only the pods and the reservations' statuses.
 """
 
 import collections
@@ -13,6 +13,7 @@ import pytest
 from tests.sharing.builders import member
 from tests.sharing.calendars import EPOCH, Calendar
 from tests.sharing.test_mixed_trials import SEEDS, labels_of, limit_of, slices_of
+from tests.support.seeds import play
 from vgpu_api.client.failures import KubeError
 from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.decisions import Bind, Nominate
@@ -304,18 +305,8 @@ class History:
         assert pods <= self.plan.manifests.keys(), "room has leaked"
 
 
-def play(seeds):
-    seen = collections.Counter()
-    for seed in seeds:
-        try:
-            History(seed, seen).play(30)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-    return seen
-
-
 def test_reserved_room_is_neither_taken_nor_leaked_and_every_other_rule_holds():
-    seen = play(SEEDS[: len(SEEDS) // 5])
+    seen = play(History, SEEDS[: len(SEEDS) // 5], turns=30)
     kinds = "owners", "racks", "old enough", "failed bind", "resumed", "Active", "Clearing"
     assert all(seen[each] for each in (*kinds, Rule.RECLAIM, Rule.PREEMPTION)), seen
 
@@ -323,7 +314,7 @@ def test_reserved_room_is_neither_taken_nor_leaked_and_every_other_rule_holds():
 def test_the_trials_find_a_stranger_in_reserved_room(monkeypatch):
     monkeypatch.setattr(QueueTree, "is_under", lambda *_: True)
     with pytest.raises(AssertionError, match="a stranger"):
-        play(range(20))
+        play(History, range(20), turns=30)
 
 
 def test_the_trials_find_reserved_room_that_leaks(monkeypatch):
@@ -335,4 +326,4 @@ def test_the_trials_find_reserved_room_that_leaks(monkeypatch):
 
     monkeypatch.setattr(Cache, "remove", but_for_lots)
     with pytest.raises(AssertionError, match="room has leaked"):
-        play(range(20))
+        play(History, range(20), turns=30)

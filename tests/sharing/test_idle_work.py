@@ -1,7 +1,6 @@
 """Idle work makes way for a request that it helps, and for nothing else. On virtual time."""
 
 import collections
-import os
 import random
 
 import pytest
@@ -10,6 +9,7 @@ from tests.sharing.builders import gang_of, member
 from tests.sharing.test_min_runtime import NINE, start, wait_until
 from tests.support.fake_api import Write
 from tests.support.planning import Plan
+from tests.support.seeds import seeds
 from vgpu_api.client.failures import KubeError
 from vgpu_api.vgpuactivities import REPORT_LIFE_S
 from vgpu_operator.core.decisions import WarnIdle
@@ -17,7 +17,7 @@ from vgpu_operator.core.model.policies import Pdb
 from vgpu_operator.core.model.reasons import Code, Eviction, Rule
 from vgpu_operator.core.queue.idle_replacements import EXPECTED_FOR_S
 
-SEEDS = int(os.environ.get("SHARING_SEEDS", "60"))
+SEEDS = len(seeds(60))
 IDLE_S = 1800
 
 

@@ -1,8 +1,7 @@
-"""Properties of sharing, on seeded random cases. SHARING_SEEDS=20000 searches more widely."""
+"""Properties of sharing, on seeded random cases."""
 
 import collections
 import dataclasses
-import os
 import random
 
 import pytest
@@ -10,12 +9,13 @@ import pytest
 from tests.sharing.builders import member
 from tests.sharing.trials import Trial
 from tests.support.planning import as_pod
+from tests.support.seeds import seeds
 from vgpu_operator.core.decisions import Bind, Nominate, Unschedulable
 from vgpu_operator.core.placement import placer
 from vgpu_operator.core.preemption import victims
 from vgpu_operator.parsing import pods as parse_pods
 
-SEEDS = range(int(os.environ.get("SHARING_SEEDS", "100")))
+SEEDS = seeds(100)
 
 
 @pytest.fixture(params=["exact", "greedy"])

@@ -2,7 +2,6 @@
 
 import collections
 import datetime
-import os
 import sys
 
 import pytest
@@ -10,11 +9,12 @@ import pytest
 from tests.sharing.builders import gang_of, member
 from tests.sharing.trials import Trial
 from tests.support.planning import Plan
+from tests.support.seeds import seeds
 from vgpu_api.client import paths
 from vgpu_api.client.failures import KubeError
 from vgpu_operator.core.model.reasons import Code, Eviction
 
-SEEDS = int(os.environ.get("SHARING_SEEDS", "60"))
+SEEDS = len(seeds(60))
 NINE = int(datetime.datetime.fromisoformat("2027-03-05T09:00:00Z").timestamp())
 YOUNG = Eviction.BLOCKED_BY_MIN_RUNTIME
 

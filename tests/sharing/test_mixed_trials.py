@@ -1,25 +1,24 @@
 """Random histories that mix every feature, judged at each write by checks of their own.
 
-The real binder and preemptor make the writes. MIXED_SEEDS=3000 searches more widely.
+The real binder and preemptor make the writes.
 """
 
-import collections
 import itertools
 import json
-import os
 import random
 
 import pytest
 
 from tests.sharing.builders import REQUIRED, apart, member, near, spread
 from tests.support.planning import Plan
+from tests.support.seeds import play, seeds
 from vgpu_api.client.failures import KubeError
 from vgpu_operator.core.model.allocations import State
 from vgpu_operator.core.nominations.starvation import Starvation
 from vgpu_operator.core.placement.filters import affinity
 from vgpu_operator.core.placement.filters import spread as spreading
 
-SEEDS = range(int(os.environ.get("MIXED_SEEDS", "30")))
+SEEDS = seeds(30)
 CPUS = 6
 ZONES = {"n0": "x", "n1": "x", "n2": "y"}
 QUEUES = {"a": {"guaranteed": 1}, "b": {"guaranteed": 2}, "c": {"limit": 3}}
@@ -208,18 +207,8 @@ class History:
             assert peers.count(zone_of(pod)) == min(map(peers.count, "xy")), "spread is not met"
 
 
-def play(seeds):
-    seen = collections.Counter()
-    for seed in seeds:
-        try:
-            History(seed, seen).play(40)
-        except AssertionError as error:
-            raise AssertionError(f"seed {seed}: {error}") from error
-    return seen
-
-
 def test_every_bind_keeps_every_rule_and_no_pod_is_left_waiting():
-    seen = play(SEEDS)
+    seen = play(History, SEEDS, turns=40)
     states = State.FENCED, State.TRYING, State.NOMINATED, State.EVICTING, State.STUCK
     assert all(seen[each] for each in (*states, "affinity", "spread", "ungated", "resumed")), seen
 
@@ -228,7 +217,7 @@ def test_the_trials_find_a_hold_that_attracts(monkeypatch):
     monkeypatch.setattr(affinity, "ATTRACTING", affinity.REPELLING)
     monkeypatch.setattr(spreading, "FILLING", spreading.SKEWING)
     with pytest.raises(AssertionError, match=r"(affinity|spread) is not met"):
-        play(range(300))
+        play(History, range(300), turns=40)
 
 
 def test_the_trials_find_a_fence_that_is_open_only_to_its_own_pod(monkeypatch):
@@ -238,4 +227,4 @@ def test_the_trials_find_a_fence_that_is_open_only_to_its_own_pod(monkeypatch):
 
     monkeypatch.setattr(Starvation, "fence_of", by_uid)
     with pytest.raises(AssertionError, match="behind its own fence"):
-        play(range(300))
+        play(History, range(300), turns=40)

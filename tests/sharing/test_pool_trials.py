@@ -1,4 +1,4 @@
-"""The properties of sharing again, with pools. SHARING_SEEDS=2000 searches more widely."""
+"""The properties of sharing again, with pools."""
 
 import random
 

@@ -1,4 +1,4 @@
-"""Racks in seeded random cases, against brute force. SHARING_SEEDS=2000 searches more widely."""
+"""Racks in seeded random cases, against brute force."""
 
 import collections
 import dataclasses

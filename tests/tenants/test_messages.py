@@ -1,10 +1,6 @@
-"""Random histories of three tenants. Nothing that one of them can read names another's objects.
-
-TENANT_SEEDS=2000 searches more widely.
-"""
+"""Random histories of three tenants. Nothing that one of them can read names another's objects."""
 
 import itertools
-import os
 import random
 import re
 from unittest import mock
@@ -13,6 +9,7 @@ import pytest
 
 from tests.sharing.builders import apart, member
 from tests.support.planning import Plan
+from tests.support.seeds import seeds
 from vgpu_api.client.failures import KubeError
 from vgpu_operator.core import cycle
 from vgpu_operator.core.decisions import Nominate
@@ -21,7 +18,7 @@ from vgpu_operator.core.model.reservations import Reservation
 from vgpu_operator.status import queue_status, reservation_status
 from vgpu_operator.status.pod_status import PodStatus
 
-SEEDS = range(int(os.environ.get("TENANT_SEEDS", "25")))
+SEEDS = seeds(25)
 NAMESPACES = ("alice", "bruno", "chloe")  # Each is in the name of all that it has.
 NOW = 1_800_000_000
 
