@@ -16,6 +16,6 @@ class SetupError(Exception):
 
 
 def located(bug: Exception) -> str:
-    """Says what was raised and where, without its words, which may name any tenant's pod."""
+    """Says what was raised and where, without its message, which may name any tenant's pod."""
     *_, (frame, line) = traceback.walk_tb(bug.__traceback__)
     return f"{type(bug).__name__} in {frame.f_code.co_qualname}, line {line}"

@@ -34,7 +34,7 @@ class PodActivity(Model, frozen=True, kw_only=True):
 
     @property
     def surely_idle_s(self) -> int:
-        """It may have worked in a gap, so only the time since then can have it evicted."""
+        """The idle time since the last gap in the polls, in which the pod may have worked."""
         return min(self.idle_seconds or 0, self.watched_seconds)
 
 
@@ -47,7 +47,7 @@ class ActivityStatus(Model, frozen=True):
     pods: tuple[PodActivity, ...] = ()
 
     def life_left_s(self, server_time: float) -> float:
-        """For how long it still counts. One from the future was made before a clock was reset."""
+        """How much longer the report counts. One dated in the future does not count."""
         if self.measured_at is None:
             return 0
         age_s = server_time - self.measured_at.timestamp()

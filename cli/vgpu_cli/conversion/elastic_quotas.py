@@ -61,7 +61,7 @@ def convert_koordinators(source: ForeignObject, options: DialectOptions) -> Conv
 
 
 def convert_scheduler_plugins(source: ForeignObject, options: DialectOptions) -> Conversion:
-    """This one is for all the pods of its namespace, and for no others."""
+    """An ElasticQuota of scheduler-plugins is for exactly the pods of its namespace."""
     queue = _with_amounts(source, options)
     queue.namespaces = (source.metadata.namespace or "default",)
     _leave_to_labels(queue, list(queue.namespaces))

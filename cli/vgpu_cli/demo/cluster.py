@@ -90,7 +90,7 @@ async def add_spare_node(plane: ControlPlane, kube: Kube) -> dict[str, int]:
 
 
 async def until_pods_are_admitted(plane: ControlPlane, kube: Kube) -> None:
-    """That takes the webhook's certificate, and a service account from the controller manager."""
+    """Waits for the webhook's certificate, and for the namespace's service account."""
 
     async def admitted() -> bool:
         try:

@@ -20,7 +20,7 @@ from vgpu_cli.local.kubelet import container_id
 
 @contextlib.asynccontextmanager
 async def running(plane: ControlPlane, kube: Kube, pods: Iterable[Pod]) -> AsyncIterator[None]:
-    """They end with the block, since nothing would end them with their pods."""
+    """The processes last for the block, since nothing would end them with their pods."""
     files = {name: plane.folder / name / "gpus.yaml" for name in workload.NODES}
     machines: dict[str, Any] = {name: yaml.safe_load(workload.NODES[name]) for name in files}
     nodes = await kube.list(paths.VGPUNODES, VGPUNode)

@@ -51,7 +51,7 @@ class _Reference(NamedTuple):
 
 
 class DraManager:
-    """Registers the driver, and has it prepare each claim once. A new one is as after a reboot."""
+    """Registers the driver, and has it prepare each claim once, and again after a reboot."""
 
     def __init__(self, kube: Kube, folder: Path, host_root: Path) -> None:
         self._kube = kube

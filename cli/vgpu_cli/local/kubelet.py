@@ -105,7 +105,7 @@ class Kubelet:
                     self._news.notify()
 
     async def _keep_preparing(self, claims: DraManager) -> None:
-        """Beside the admissions, since a call can wait for a pod that is leaving."""
+        """Runs apart from the admissions, since a call can wait for a pod that is leaving."""
         async for _ in self._admissions.follow(at_least_every_s=_RETRY_START_S):
             for uid, admitted in list(self.devices.pods.items()):
                 if admitted.unprepared and uid in self._outcomes:
@@ -136,7 +136,7 @@ class Kubelet:
         }
 
     def _next_to_admit(self) -> Pod | None:
-        """First forgets the pods that have left, and has what is new reported."""
+        """Returns the next pod to admit, after forgetting those that have left."""
         live = self._live_pods()
         for uid in (self.devices.pods.keys() | self._outcomes.keys()) - live.keys():
             self.devices.pods.pop(uid, None)
@@ -150,7 +150,7 @@ class Kubelet:
         return pod.metadata.uid not in self.devices.pods, pod.metadata.creation_timestamp or ""
 
     async def _keep_reporting(self) -> None:
-        """Beside the admissions, which in the real one never wait for the API server either."""
+        """Runs apart from the admissions, which in a real kubelet never wait for the API server."""
         written: set[str] = set()  # The versions of pods that the watch has yet to replace.
         async for _ in self._news.follow():
             pods = {pod.metadata.resource_version: pod for pod in self._pods.items.values()}

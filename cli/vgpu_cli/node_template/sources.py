@@ -27,7 +27,7 @@ def of_model(model: str, gpus: int, pool: str, name: str) -> NodeTemplate:
 
 
 def of_node(node: VGPUNode, name: str) -> NodeTemplate:
-    """What other processes hold at the moment is no part of a new node."""
+    """Foreign memory counts as free, since a new node would have none."""
     gpus = node.status.gpus
     if not gpus:
         raise InvalidError(f"{node.key} lists no GPU yet; wait for its agent, or give --model")

@@ -90,7 +90,7 @@ class Drain:
             self.say(f"{naming.title(gpu)} of {self.node} drained")
 
     async def _until_the_operator_knows(self) -> None:
-        """Until then it could still bind a pod there, or an evicted pod's successor."""
+        """Waits until the operator shows the cordons, and so binds no more pods to these GPUs."""
         indexes = {gpu.number for gpu in self.gpus}
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_OPERATOR_S):
@@ -101,7 +101,7 @@ class Drain:
                     await asyncio.sleep(_POLL_S)
 
     async def _until_empty(self) -> None:
-        """It lists the pods again and again, so it also sees one whose Binding lands late."""
+        """Lists the pods anew in each round, to see also one whose Binding lands late."""
         while holders := await self._holders():
             running = [holder.subject for holder in holders if not holder.is_terminating]
             for pod in running:

@@ -20,7 +20,7 @@ async def vgpunode(kube: Kube, node: str) -> VGPUNode:
 
 
 def gpus(node: VGPUNode, names: Sequence[str]) -> list[GpuStatus]:
-    """Without names, that is all of the node's GPUs."""
+    """The named GPUs, or all of the node's if there are no names."""
     if unknown := node.status.unknown(names):
         raise InvalidError(f"{node.key} has no GPU {unknown[0]}; see vgpu status {node.key}")
     return [gpu for gpu in node.status.gpus if not names or gpu.is_among(names)]
