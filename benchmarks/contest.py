@@ -36,6 +36,12 @@ def start(cluster, scheduler, checkout=None):
     return psutil.Process(cluster.processes.running[scheduler].pid)
 
 
+def server_cpu_s(cluster):
+    """Of the API server and etcd."""
+    running = cluster.plane.processes.running.values()
+    return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in running)
+
+
 async def bind_times(kube, count, watching):
     """By the number in each timed pod's name.
 

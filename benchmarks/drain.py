@@ -6,6 +6,7 @@ import random
 import statistics
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import uvloop
 
@@ -16,6 +17,12 @@ from vgpu_api.client import paths
 
 POD_RULES = ["anti-affinity", "spread"]
 PODS_IN_AN_APP = 50
+
+
+class Result(NamedTuple):
+    rate: float
+    first_s: float
+    last_s: float
 
 
 def workload(options, scheduler, seed, leaves):
@@ -44,9 +51,11 @@ async def drain(cluster, scheduler, manifests, checkout=None):
     await watching.wait()
     await asyncio.sleep(2)
 
+    server_s = contest.server_cpu_s(cluster)
     began, process = time.monotonic(), contest.start(cluster, scheduler, checkout)
     first, *_, last = (await observer).values()
     cpu_s, rss = sum(process.cpu_times()[:2]), process.memory_info().rss
+    server_s = contest.server_cpu_s(cluster) - server_s
     events_by_then = await count_events(cluster)
 
     title = checkout.name if checkout else scheduler
@@ -55,19 +64,19 @@ async def drain(cluster, scheduler, manifests, checkout=None):
     print(
         f"{title:18} {(pods - 1) / (last - first):5.0f} binds/s   first bind after "
         f"{first - began:4.1f} s, last after {last - began:4.1f} s   "
-        f"CPU {cpu_s / pods * 1000:.2f} ms/pod   {rss / 2**20:.0f} MiB   "
-        f"events by then {events_by_then}",
+        f"CPU {cpu_s / pods * 1000:.2f} ms/pod, and {server_s / pods * 1000:.2f} in the server   "
+        f"{rss / 2**20:.0f} MiB   events by then {events_by_then}",
         flush=True,
     )
     await cluster.processes.stop(scheduler)
     await contest.clear(cluster)
-    return (pods - 1) / (last - first), last - began
+    return Result((pods - 1) / (last - first), first - began, last - began)
 
 
 async def bare_loop(cluster, manifests, nodes):
     """Bindings with no decision behind them and nobody watching: the API server's own limit."""
     names = [each["metadata"]["name"] for each in await cluster.submit(*manifests)]
-    began = time.monotonic()
+    began, server_s = time.monotonic(), contest.server_cpu_s(cluster)
     await in_parallel(
         cluster.kube.post(
             f"{paths.pod('default', name)}/binding",
@@ -75,7 +84,14 @@ async def bare_loop(cluster, manifests, nodes):
         )
         for number, name in enumerate(names)
     )
-    print(f"{'bare Binding loop':18} {len(names) / (time.monotonic() - began):5.0f} binds/s")
+    rate, server_s = (
+        len(names) / (time.monotonic() - began),
+        contest.server_cpu_s(cluster) - server_s,
+    )
+    print(
+        f"{'bare Binding loop':18} {rate:5.0f} binds/s   "
+        f"CPU {server_s / len(names) * 1000:.2f} ms/pod in the server"
+    )
 
 
 async def fill(cluster, pods, seed):
@@ -106,7 +122,7 @@ async def has_events(cluster, count):
 
 
 async def main(options):
-    speed, whole, against_baseline = [], [], []
+    speed, whole, start, against_baseline = [], [], [], []
     contestants = [(THEIRS, None), (OURS, None)]
     if options.baseline:
         contestants.append((OURS, options.baseline))
@@ -126,16 +142,18 @@ async def main(options):
             for name, checkout in contestants[:: -1 if turn % 2 else 1]:
                 manifests = workload(options, name, options.seed + turn, leaves)
                 results[name, checkout] = await drain(cluster, name, manifests, checkout)
-            (ours, ours_s), (theirs, theirs_s) = results[OURS, None], results[THEIRS, None]
-            speed.append(ours / theirs)
-            whole.append(theirs_s / ours_s)
+            ours, theirs = results[OURS, None], results[THEIRS, None]
+            speed.append(ours.rate / theirs.rate)
+            whole.append(theirs.last_s / ours.last_s)
+            start.append(ours.first_s / theirs.first_s)
             if options.baseline:
-                against_baseline.append(ours / results[OURS, options.baseline][0])
+                against_baseline.append(ours.rate / results[OURS, options.baseline].rate)
         if options.bare:
             await bare_loop(cluster, workload(options, OURS, options.seed, leaves), options.nodes)
     for title, ratios in {
         "kube-scheduler, first bind to last": speed,
         "kube-scheduler, start to last bind": whole,
+        "kube-scheduler, time to the first bind": start,
         "the baseline, first bind to last": against_baseline,
     }.items():
         if ratios:

@@ -6,6 +6,7 @@ import random
 import statistics
 import time
 
+import psutil
 import uvloop
 
 from benchmarks import contest, rig
@@ -32,13 +33,15 @@ async def stream(cluster, scheduler, options):
             await asyncio.sleep(LIFETIME_S)
             await cluster.delete_pod(f"pod-{number}")
 
+    psutil.cpu_percent()
     async with asyncio.TaskGroup() as lives:
         for number in range(count):
             await asyncio.sleep(began + number / options.rate - time.monotonic())
             lives.create_task(live(number))
+    idle = 100 - psutil.cpu_percent()
     bound, cpu_s = await observer, sum(process.cpu_times()[:2]) - cpu_before
     waits = [1000 * (bound[n] - created[n]) for n in range(options.rate * WARM_UP_S, count)]
-    report(scheduler, waits, f"CPU {cpu_s / count * 1000:.2f} ms/pod")
+    report(scheduler, waits, f"CPU {cpu_s / count * 1000:.2f} ms/pod   cores {idle:.0f}% idle")
     await cluster.processes.stop(scheduler)
     await contest.clear(cluster)
     return waits
@@ -64,7 +67,7 @@ async def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {"--nodes": 1000, "--rate": 100, "--seconds": 15, "--rounds": 3, "--seed": 1}
+    defaults = {"--nodes": 1000, "--rate": 60, "--seconds": 15, "--rounds": 3, "--seed": 1}
     for flag, default in defaults.items():
         parser.add_argument(flag, type=int, default=default)
     uvloop.run(main(parser.parse_args()))
