@@ -102,10 +102,19 @@ def name_for(model: str, gpus: int, pool: str) -> str:
     return f"{gpus}x{'-'.join(telling)}"[:_LONGEST_LABEL].rstrip("-")
 
 
+class _ChartValues(msgspec.Struct, frozen=True):
+    """The setting under its key, as `vgpu node-template` prints it."""
+
+    autoscaling: Autoscaling
+
+
 def parse(text: str) -> Autoscaling:
     cure = "vgpu node-template --for chart prints a value to start from"
     try:
-        settings = yaml_values.read(text, Autoscaling)
+        if re.search("^autoscaling:", text, re.MULTILINE):
+            settings = yaml_values.read(text, _ChartValues).autoscaling
+        else:
+            settings = yaml_values.read(text, Autoscaling)
     except InvalidError as error:
         raise InvalidError(f"cannot use --autoscaling: {error}; {cure}") from None
     for name, count in collections.Counter(t.name for t in settings.node_templates).items():

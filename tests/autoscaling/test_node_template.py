@@ -54,8 +54,7 @@ async def test_a_live_node_gives_its_pool_its_cost_and_its_name(cluster):
 @pytest.mark.parametrize(("reader", "steered"), [("karpenter",) * 2, ("aws", "cluster-autoscaler")])
 def test_the_charts_value_steers_the_autoscaler_that_is_printed_for(reader, steered):
     text = formats.for_readers([reader, "chart"], sources.of_model("T4", 1, "", ""), {})
-    _, values = yaml.safe_load_all(text)
-    assert autoscaling.parse(yaml.safe_dump(values["autoscaling"])).autoscaler == steered
+    assert autoscaling.parse(text.partition("---")[2]).autoscaler == steered
 
 
 def test_the_same_gpus_in_a_pool_get_another_name():
