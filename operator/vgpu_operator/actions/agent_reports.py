@@ -51,7 +51,7 @@ class ReportEvictor:
 
     async def _evict(self, node: str, report: Report) -> bool:
         await self._outbox.permit()
-        if (allocation := self._subject_of(node, report)) is None:
+        if (allocation := self._reported_pod(node, report)) is None:
             return False
         subject = Subject("Pod", allocation.namespace, allocation.name, allocation.uid)
         why, to_blame = f"for {report.seconds} s, {report.message}", isinstance(report, Violation)
@@ -72,8 +72,8 @@ class ReportEvictor:
         self._outbox.post(Event(subject, "Evicted", f"Evicted because, {why}."))
         return True
 
-    def _subject_of(self, node: str, report: Report) -> Allocation | None:
-        """An agent can have only its own node's slice pods evicted."""
+    def _reported_pod(self, node: str, report: Report) -> Allocation | None:
+        """Returns the pod only if the report stands, and it is a slice pod of that agent's node."""
         vgpunode = self._handlers.vgpunodes.get(node)
         allocation = self._handlers.planner.view.allocations.get(report.uid)
         if vgpunode is None or report not in vgpunode.status.reports or allocation is None:

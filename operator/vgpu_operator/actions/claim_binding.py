@@ -63,7 +63,7 @@ class ClaimBinder:
             claim = self._known.items.get(hold.key)
             if not (claim and claim.is_reserved_for(allocation.uid)):
                 return f"claim {hold.key} is no longer reserved for it"
-            if why := self._rivalry(allocation, hold.key):
+            if why := self._lost_device(allocation, hold.key):
                 return why
         return ""
 
@@ -74,8 +74,8 @@ class ClaimBinder:
         source = self._known.waiting.pods.get(allocation.uid)
         return {**limits, **pod_claims.repeated_slices(source, self._known.items)} if source else {}
 
-    def _rivalry(self, allocation: Allocation, key: str) -> str:
-        """Where two schedulers' writes have both landed, we are the one that gives way."""
+    def _lost_device(self, allocation: Allocation, key: str) -> str:
+        """Says which of its devices another claim has too. We then give way, as others do not."""
         for device in allocation.hold_of(key).devices:
             if not device.share_id and self._known.is_contested(key, device.id):
                 return f"device {device.device} of {device.driver} has gone to another claim"
@@ -103,7 +103,7 @@ class ClaimBinder:
         lacks_gpus = first.hold_of(claim.key).gpus and not _slices_in(bearer, claim.key)
         if lacks_gpus or any(need.allocated is not None for need in needs):
             raise ClaimError(f"claim {claim.key} is no longer allocated")
-        if why := self._rivalry(first, claim.key):
+        if why := self._lost_device(first, claim.key):
             raise ClaimError(why)
         if FINALIZER not in claim.metadata.finalizers:
             return {"metadata": {"finalizers": [*claim.metadata.finalizers, FINALIZER]}}
@@ -120,7 +120,7 @@ class ClaimBinder:
     def _allocation_for(
         self, claim: ResourceClaim, bearer: Allocation, sharers: Sequence[Placement]
     ) -> AllocationResult:
-        """Drivers read their parameters only here, so those of the classes and the claim follow."""
+        """Copies in the config of the classes and the claim, since drivers read it only here."""
         hold, wanted, classes = bearer.hold_of(claim.key), claim.spec.devices, self._known.classes
         results, config = list(hold.devices), list[Config]()
         for request in wanted.requests:
@@ -146,6 +146,6 @@ class ClaimBinder:
 
 
 def _slices_in(allocation: Allocation, key: str) -> Slices:
-    """By request. It is empty unless the pod bears the claim."""
+    """The claim's slices, by request. It is empty unless the pod bears the claim."""
     gpus, held = allocation.hold_of(key).gpus, allocation.slices
     return {each.name: held[each.ask] for each in gpus if each.ask in held}

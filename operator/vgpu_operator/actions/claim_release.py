@@ -12,6 +12,7 @@ from vgpu_api.client.failures import KubeError
 from vgpu_api.k8s.objects import Body
 from vgpu_api.k8s.pods import Pod
 from vgpu_api.k8s.resource_claims import FINALIZER, ResourceClaim
+from vgpu_api.process import tasks
 from vgpu_operator.actions.claim_writer import ClaimError, ClaimWriter
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.writing.writer import Writer
@@ -38,9 +39,8 @@ class ClaimReleaser:
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             while True:
-                if not self._known.reserved:
-                    self._known.has_reserved.clear()
-                    await self._known.has_reserved.wait()
+                while not self._known.reserved:
+                    await tasks.wait_for(self._known.has_reserved, None)
                 for uid in sorted(filter(self._is_left, self._known.reserved - self._busy)):
                     self._busy.add(uid)
                     group.create_task(self._release(uid))
@@ -63,13 +63,16 @@ class ClaimReleaser:
             self._busy.remove(uid)
 
     async def _is_unbound(self, pod: Pod) -> bool:
-        """Somebody else may have bound it, and the watch of pods may be behind that of claims."""
+        """Reads the pod afresh. Somebody else may have bound it before our watch shows that."""
         path = paths.pod(pod.metadata.namespace, pod.metadata.name)
         now = await self._writer.send(lambda: self._writer.kube.find(path, Pod))
         return not (now and now.metadata.uid == pod.metadata.uid and now.spec.node_name)
 
     def _next_patch(self, uid: str, claim: ResourceClaim) -> Body | None:
-        """An allocation without the finalizer is no scheduler's, and so it stays."""
+        """Takes the pod out of the claim, and frees that if it was the last.
+
+        An allocation without the finalizer was made by no scheduler, so it stays.
+        """
         if not (self._is_left(uid) and claim.is_reserved_for(uid)):
             return None
         others = [each for each in claim.status.reserved_for if each.uid != uid]

@@ -73,7 +73,7 @@ async def disown(writer: Writer, pod: JobPod) -> None:
 
 
 def _lacks_finalizer(pod: JobPod) -> bool:
-    """A pod that fails while untracked stays so, since its peers' evictions may be the cause."""
+    """Whether to put it back. Not on a failed pod, which a peer's eviction may have crashed."""
     is_over = pod.metadata.deletion_timestamp or pod.status.phase == "Failed"
     return is_untracked(pod) and pod.job is not None and not is_over
 

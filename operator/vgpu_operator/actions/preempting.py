@@ -5,6 +5,7 @@ further victims.
 """
 
 import asyncio
+import copy
 import functools
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -46,20 +47,23 @@ class Preemptor:
         """`lease` returns while the Lease is surely ours. An eviction takes several requests."""
         self._writer = writer
         self._lease = lease
-        self._handlers = handlers
+        self._kube = writer.kube
+        self._pending = handlers.pending
+        self._planner = handlers.planner
+        self._view = handlers.planner.view
         self._pod_status = pod_status
         self._tasks: set[asyncio.Task[None]] = set()
 
     def nominate(self, decision: Nominate) -> None:
-        self._spawn(self._execution().nominate(decision))
+        self._spawn(self._for_one_plan()._nominate(decision))
 
     def disband(self, decision: Disband) -> None:
-        self._spawn(self._execution().disband(decision))
+        self._spawn(self._for_one_plan()._disband(decision))
 
     def confirm(self, decision: ConfirmGang) -> None:
         writer = self._writer.share()
         for member in decision.members:
-            wanted = functools.partial(self._handlers.planner.view.is_confirmed, member)
+            wanted = functools.partial(self._view.is_confirmed, member)
             self._spawn(gang_marks.lift(writer, member, wanted))
 
     def stop(self) -> None:
@@ -70,25 +74,13 @@ class Preemptor:
         self._tasks.add(task := asyncio.create_task(job))
         task.add_done_callback(self._tasks.discard)
 
-    def _execution(self) -> "_Execution":
-        return _Execution(self._writer.share(), self._lease, self._handlers, self._pod_status)
+    def _for_one_plan(self) -> "Preemptor":
+        """Returns a copy with its own share of the writer, so that no plan holds up the others."""
+        twin = copy.copy(self)
+        twin._writer = self._writer.share()
+        return twin
 
-
-class _Execution:
-    """The writes of one plan, or of one gang that is disbanded."""
-
-    def __init__(
-        self, writer: Writer, lease: evicting.Permit, handlers: EventHandlers, pod_status: PodStatus
-    ) -> None:
-        self._writer = writer
-        self._lease = lease
-        self._kube = writer.kube
-        self._pending = handlers.pending
-        self._planner = handlers.planner
-        self._view = handlers.planner.view
-        self._pod_status = pod_status
-
-    async def nominate(self, decision: Nominate) -> None:
+    async def _nominate(self, decision: Nominate) -> None:
         def is_open() -> bool:
             return decision.id in self._view.nominations
 
@@ -119,7 +111,7 @@ class _Execution:
             is_open,
         )
 
-    async def disband(self, decision: Disband) -> None:
+    async def _disband(self, decision: Disband) -> None:
         def is_wanted() -> bool:
             return not decision.reservation or self._view.is_current(decision.reservation)
 
@@ -163,7 +155,7 @@ class _Execution:
         return await self._store(write, wanted, lambda error: error.retryable or error.is_outdated)
 
     async def _record_moves(self, node: str, wanted: Wanted) -> bool:
-        """The record is on the node, since it must outlast both the moved pod and the request."""
+        """Records them on the VGPUNode, which outlasts both the moved pod and the request."""
 
         def write() -> Awaitable[bytes]:
             usage = {"moves": msgspec.to_builtins(self._view.moves_to(node))}
@@ -201,7 +193,7 @@ class _Execution:
     async def _evict(
         self, victim: Victim, headline: Headline, wanted: Wanted, begun: set[str]
     ) -> None:
-        """`begun` has the gangs that may have lost a pod. Those are finished off in any case."""
+        """Evicts one pod. `begun` has the gangs that may have lost one, whose rest must go too."""
         pod, gang = victim.allocation, victim.allocation.membership.gang
 
         def is_wanted() -> bool:

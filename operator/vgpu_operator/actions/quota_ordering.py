@@ -17,7 +17,7 @@ from vgpu_api.k8s.policies import ResourceQuota
 from vgpu_operator import metrics
 from vgpu_operator.actions import evicting
 from vgpu_operator.core.model.reasons import Rule
-from vgpu_operator.core.quota_order.arbiter import Arbiter, Verdict
+from vgpu_operator.core.quota_order.arbiter import Arbiter, Ruling
 from vgpu_operator.core.quota_order.contenders import Consumer
 from vgpu_operator.watch.event_handlers import EventHandlers
 from vgpu_operator.writing.writer import Writer
@@ -73,12 +73,12 @@ class QuotaOrdering:
         for namespace, contest in self._pods.contests({*self._arbiters, *self._pods.marked}):
             arbiter = self._arbiters.setdefault(namespace, Arbiter())
             try:
-                verdict = arbiter.review(*contest, now)
+                ruling = arbiter.review(*contest, now)
             except Exception:  # One odd namespace must not stop the others.
                 log.exception("cannot order the gangs of %s for its quota", namespace)
-                verdict = Verdict({}, {})
-            notes |= verdict.notes
-            if namespace not in self._writing and (writes := self._writes(namespace, verdict)):
+                ruling = Ruling({}, {})
+            notes |= ruling.notes
+            if namespace not in self._writing and (writes := self._writes(namespace, ruling)):
                 self._writing[namespace] = asyncio.create_task(self._send(namespace, writes))
             if arbiter.is_idle:
                 del self._arbiters[namespace]
@@ -87,20 +87,20 @@ class QuotaOrdering:
             self._notes = notes
             self._planner.set_gang_notes(notes)
 
-    def _writes(self, namespace: str, verdict: Verdict) -> list[_Write]:
+    def _writes(self, namespace: str, ruling: Ruling) -> list[_Write]:
         writes = [
             self._mark(quota, marks)
             for quota in self._pods.quotas.get(namespace, ())
-            if (marks := quota_marks.encode(verdict.marks.get(quota.metadata.name, ())))
+            if (marks := quota_marks.encode(ruling.marks.get(quota.metadata.name, ())))
             != quota.metadata.annotations.get(names.QUOTA_ORDER)
         ]
         # A victim's controller makes it again at once, so the webhooks must know the marks first.
         is_known = not writes or namespace in self._complained_of
-        if is_known and (verdict.victims or verdict.woken):
-            self._arbiters[namespace].carried_out(verdict)
-            if woken := verdict.woken:
+        if is_known and (ruling.victims or ruling.woken):
+            self._arbiters[namespace].carried_out(ruling)
+            if woken := ruling.woken:
                 writes += self._wakes(namespace, woken.fullest.gang, woken.controllers)
-            writes += map(self._evict, verdict.victims)
+            writes += map(self._evict, ruling.victims)
         return writes
 
     async def _mark(self, quota: ResourceQuota, marks: str | None) -> None:
@@ -109,7 +109,7 @@ class QuotaOrdering:
         await self._annotate(path, metadata.uid, names.QUOTA_ORDER, marks)
 
     def _wakes(self, namespace: str, gang: str, owners: Collection[Owner]) -> Iterator[_Write]:
-        """Any controller heeds a change of its pod. Without a pod, we can reach only some kinds."""
+        """Annotates a pod of each controller to wake it, or else the controller, if we may."""
         pods = {pod.controller: pod.source.metadata for pod in self._pods.of_gang(namespace, gang)}
         for owner in owners:
             if pod := pods.get(owner):

@@ -96,7 +96,7 @@ class Resizer:
             self._outbox.post(Event(subject, "Resized", f"Resized to {where}", warning=False))
 
     async def _tell(self, source: Pod, decision: ResizeAnswered) -> None:
-        """With the version, a late answer cannot replace a newer one."""
+        """Sets the condition. It names the pod's version, so it cannot replace a newer answer."""
         await self._outbox.permit()
         patch = {
             "metadata": {"resourceVersion": source.metadata.resource_version},

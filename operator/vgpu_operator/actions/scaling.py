@@ -64,7 +64,7 @@ class Scaling:
         return await done.get()
 
     async def _carry_out(self, outlook: Outlook) -> None:
-        """A new node opens last. Until then the autoscaler takes it to be on its way."""
+        """Marks the nodes last, so that a new one opens only once its stand-ins have gone."""
         if outlook.error and not self._has_failed:
             log.error("the review for the autoscaler failed", exc_info=outlook.error)
         self._has_failed = outlook.error is not None
@@ -139,7 +139,7 @@ class Scaling:
         await self._send(write)
 
     async def _send(self, write: Callable[[], Awaitable[object]]) -> bool:
-        """The next review makes up for a write that fails."""
+        """Tries the write once. If it fails, the next review asks for it again."""
         try:
             await self._writer.send(write, retry_if=lambda error: False)
         except KubeError as error:
@@ -150,7 +150,7 @@ class Scaling:
 
 
 def _without_marks(node: objects.Node) -> Marks | None:
-    """A node that has come since the review has the next one's marks to wait for."""
+    """For a node that the review left out. None where it is new, and the next will mark it."""
     is_new = any(each.key == autoscaling.STARTING.key for each in node.spec.taints)
     return None if is_new or autoscaling.TEMPLATE in node.metadata.labels else node_marks.UNMARKED
 

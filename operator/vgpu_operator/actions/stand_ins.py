@@ -29,7 +29,7 @@ _RESTRICTED = {
 
 
 def name_of(stand_in: StandIn) -> str:
-    """It changes with the content, so a new leader knows which of those that it finds are right."""
+    """A hash of the content, so that a new leader knows which of those it finds are right."""
     return f"stand-in-{hashlib.sha256(msgspec.json.encode(stand_in)).hexdigest()[:20]}"
 
 

@@ -198,7 +198,7 @@ class Attempt:
             return self._why_nobody(), None
         if diagnosing.lasting_obstacle(cache, request._replace(pods=in_order(request.pods)[:1])):
             return Eviction.NO_LEGAL_VICTIMS, None
-        disruptions = Disruptions(cache.pdbs.values(), cache.evicting.values(), cache.unevictable)
+        disruptions = Disruptions.left_in(cache)
         search = self._victim_search(disruptions)
         if choice := search.best():
             victims = {

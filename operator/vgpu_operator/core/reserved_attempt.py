@@ -41,7 +41,7 @@ class ReservedAttempt:
         return self._best(lambda attempt: attempt.shortcut())
 
     def reconsider(self, draft: Plan) -> Plan | None:
-        """The draft was made with the same access, but a guarantee may have come to cover it."""
+        """Checks the draft again. It must not borrow if a guarantee would now cover it."""
         with self._cache.without(self._access.usable):
             plan = self._borrowing.reconsider(draft)
         lots = [each.lot for each in self._access.lent]

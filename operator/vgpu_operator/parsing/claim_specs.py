@@ -101,7 +101,7 @@ def claimed_by(pod: Pod, specs: Mapping[str, DeviceClaim], classes: Classes) -> 
 
 
 def asks_of(devices: DeviceClaim, classes: Classes) -> tuple[Ask, ...]:
-    """Our class is known by its name, so it need not exist."""
+    """One for each request for our GPUs. Our class is known by name, so it need not exist."""
     config = classes.get(claims.DEVICE_CLASS, DeviceClass()).spec.config + devices.config
     asks = tuple(claims.ask_of(name, each, config) for name, each in gpu_requests(devices).items())
     if (count := sum(ask.gpus for ask in asks)) > MOST_DEVICES:

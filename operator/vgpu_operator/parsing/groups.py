@@ -21,7 +21,7 @@ Fields = dict[str, Any]
 
 
 class _SubGroup(Model, frozen=True):
-    """One of KAI's. Only those without children have pods."""
+    """A subgroup of KAI's. Only those without children have pods."""
 
     name: str
     parent: str | None = None

@@ -13,7 +13,6 @@ from vgpu_operator.parsing.workloads import Workload
 Chain = Sequence[Workload]
 """A pod's owners, from the nearest to the top."""
 
-_JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 _LONGEST_LINEAGE = 300
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 
@@ -94,7 +93,11 @@ def lineage_of(pod: Metadata) -> str:
     """What a pod shares with the one that its controller makes in its place. Empty without one."""
     for owner in pod.owner_references:
         if owner.controller:
-            place = pod.name if owner.kind == "StatefulSet" else pod.annotations.get(_JOB_INDEX)
+            place = (
+                pod.name
+                if owner.kind == "StatefulSet"
+                else pod.annotations.get(workloads.JOB_INDEX)
+            )
             return (f"{owner.uid}/{place}" if place else owner.uid)[:_LONGEST_LINEAGE]
     return ""
 

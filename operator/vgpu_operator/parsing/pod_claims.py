@@ -129,7 +129,7 @@ def bound(
 
 
 def successor_of(shape: Shape, pod: Pod, known: Claims, classes: Classes) -> Shape | None:
-    """A pod is moved only if its successor gets new claims, which templates make."""
+    """The shape with new claims. None unless all come from templates, so that it can move."""
     fresh = {
         claim.key: msgspec.structs.replace(claim, status=ResourceClaimStatus())
         for _, claim in _reserved_for(pod, known)
@@ -173,7 +173,7 @@ def devices_of(claim: ResourceClaim) -> tuple[Result, ...]:
 def _need_of(
     pod: Pod, own: str, key: str, claim: ResourceClaim | None, classes: Classes
 ) -> tuple[ClaimNeed, tuple[Ask, ...]]:
-    """Returns it without `gpus`, and with an ask under the name of each such request."""
+    """Returns the need with `gpus` unset, and an ask for each of its requests for GPUs."""
     is_private = any(e.name == own and not e.resource_claim_name for e in pod.spec.resource_claims)
     if claim is None:
         unmade = f"claim {own} is yet to be made from its template, which must exist"
@@ -213,7 +213,7 @@ def _problem_with(claim: ResourceClaim, pod: Pod, *, is_private: bool) -> str:
 
 
 def _gpu_requests(pod: Pod, own: str, whole: _Wholeness) -> tuple[GpuRequest, ...]:
-    """A request goes by the name of the container that has it to itself, so that it can resize."""
+    """Names each ask after its container if that is its only user, so that it can be resized."""
     users: dict[Use, list[str]] = {}
     for container in pod.spec.lasting_containers:
         uses = claims.uses_of(container, whole)
@@ -238,7 +238,7 @@ def _reserved_for(pod: Pod, known: Claims) -> Iterator[tuple[str, ResourceClaim]
 
 
 def _record_of(claim: ResourceClaim) -> Assignment | None:
-    """No agent prepares a claim whose record is wrong, so that takes no room."""
+    """Takes a wrong record for none. No agent prepares such a claim, so it takes no room."""
     try:
         return claims.assignment_of(claim)
     except InvalidError:

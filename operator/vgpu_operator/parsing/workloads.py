@@ -21,6 +21,7 @@ KAI_MIN_MEMBER = "kai.scheduler/batch-min-member"
 LWS = "leaderworkerset.sigs.k8s.io"
 JOBSET = "jobset.sigs.k8s.io"
 KUBEFLOW_ROLE, MPI_ROLE = "training.kubeflow.org/replica-type", "training.kubeflow.org/job-role"
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 RAY_GROUP = "ray.io/group"
 
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -233,7 +234,7 @@ class JobSet(Workload, frozen=True):
 
     def wave_size(self, pod: Keys, is_in_gang: Callable[[Keys], bool]) -> int:
         own, after = pod.get(f"{JOBSET}/replicatedjob-name", ""), self.spec.prerequisites()
-        is_first = pod.get("batch.kubernetes.io/job-completion-index") == "0"
+        is_first = pod.get(JOB_INDEX) == "0"
         is_follower = _is_exclusive(pod) and not is_first
         if own not in after:  # The JobSet could not be read.
             leaders = _count(pod, f"{JOBSET}/replicatedjob-replicas") or 1

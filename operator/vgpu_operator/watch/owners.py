@@ -123,7 +123,7 @@ class Owners:
             self._filled.set()
 
     async def _refresh(self) -> None:
-        """An owner can be edited while its pods wait, or be scaled down."""
+        """Reads some owners again, since one can be edited while its pods wait."""
         while True:
             await asyncio.sleep(_REFRESH_EVERY_S)
             for key, family in list(self._families.items()):
@@ -140,8 +140,7 @@ class Owners:
     async def _read_due(self, kube: Kube) -> None:
         while True:
             while not self._due:
-                self._filled.clear()
-                await self._filled.wait()
+                await tasks.wait_for(self._filled, None)
             del self._due[family := next(iter(self._due))]
             family.is_being_read = True
             try:
@@ -185,7 +184,7 @@ async def _chain_from(kube: Kube, namespace: str, nearest: Owner) -> Chain:
 
 
 def _blank(owner: Owner) -> Chain:
-    """Some of an owner's rules can be told from its pods alone."""
+    """A chain for an owner that was not found. Its kind alone gives some of its rules."""
     return [owners.parse({"apiVersion": owner.api_version, "kind": owner.kind})]
 
 

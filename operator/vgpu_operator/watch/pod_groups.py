@@ -39,18 +39,11 @@ class PodGroups:
         while True:
             if base := await self._until_changed():
                 mirror = self._mirror(base)
-                await tasks.race(mirror.run(), self._follow(mirror))
+                mirror.synced = self.synced
+                await tasks.race(mirror.run(), self._until_changed())
             self.base = ""
             self.items.clear()
             self._notify()
-
-    async def _follow(self, mirror: Store[ForeignObject]) -> None:
-        async def mark_synced() -> None:
-            await mirror.synced.wait()
-            self.synced.set()
-            await asyncio.Event().wait()
-
-        await tasks.race(mark_synced(), self._until_changed())
 
     async def _until_changed(self) -> str:
         while True:

@@ -76,8 +76,8 @@ class ResourceClaims:
         self._ahead: dict[str, int] = {}
         """By claim, the version that we have and that the watch has yet to reach."""
         self._watched = asyncio.Event()
-        self._leaders: dict[str, dict[str, tuple[float, int, str, str]]] = {}
-        """By shared claim and gang, the pod that asks for its GPUs, by its place in the gang."""
+        self._askers: dict[str, dict[str, tuple[float, int, str, str]]] = {}
+        """By shared claim and gang, the pod that asks for its GPUs, as its place in the gang."""
 
     # Claims and classes.
 
@@ -155,8 +155,8 @@ class ResourceClaims:
             self.waiting.gone(uid)
             self.reserved.discard(uid)
             for key in pod_claims.keys_of(source).values():
-                if any(order[-1] == uid for order in self._leaders.get(key, {}).values()):
-                    del self._leaders[key]
+                if any(order[-1] == uid for order in self._askers.get(key, {}).values()):
+                    del self._askers[key]
                     self.waiting.parse_again(self.waiting.by_claim.get(key, ()))
 
     def of_bound(
@@ -179,15 +179,15 @@ class ResourceClaims:
             self.waiting.parse_again([uid])
 
     def _follows(self, key: str, pod: PendingPod) -> bool:
-        """Lone pods all ask, since any of them may be the first to be placed."""
+        """Whether another pod of its gang asks for the claim's GPUs. A lone pod always asks."""
         if not (gang := pod.membership.gang):
             return False
         own = (pod.membership.wave_size or math.inf, *pod.order)
-        leaders = self._leaders.setdefault(key, {})
-        if own < (leader := leaders.setdefault(gang, own)):
-            leaders[gang] = own
-            self.waiting.parse_again({leader[-1]} - {pod.uid})
-        return leaders[gang][-1] != pod.uid
+        askers = self._askers.setdefault(key, {})
+        if own < (asker := askers.setdefault(gang, own)):
+            askers[gang] = own
+            self.waiting.parse_again({asker[-1]} - {pod.uid})
+        return askers[gang][-1] != pod.uid
 
     def _set(self, key: str, claim: ResourceClaim | None) -> None:
         before = self.items.pop(key, None)
@@ -216,6 +216,7 @@ class ResourceClaims:
             self.offers.devices_changed(old | new)
 
     def _is_adrift(self, device: DeviceId) -> bool:
+        """Whether a claim that is allocated on no single node has the device."""
         holders = (self.items[key] for key in self._by_device.get(device, ()))
         return not all(map(pod_claims.allocated, holders))
 
@@ -234,7 +235,7 @@ def _consumers_of(claim: ResourceClaim | None) -> set[str]:
 
 
 def _essence_of(claim: ResourceClaim | None) -> object:
-    """What matters to all of its pods. The rest of its reservations concern one pod each."""
+    """The parts of a claim that matter to all of its pods, and not just to one."""
     if claim is None:
         return None
     metadata, status = claim.metadata, claim.status

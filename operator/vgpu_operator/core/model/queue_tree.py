@@ -100,6 +100,9 @@ class QueueTree:
         """Runs from the queue itself up to the top. A queue that is not known stands alone."""
         return self._paths.get(name) or (Queue(name=name),)
 
+    def top_of(self, name: str) -> str:
+        return self.path(name)[-1].name
+
     def min_runtime_s(self, name: str) -> int:
         return next((q.min_runtime_s for q in self.path(name) if q.min_runtime_s is not None), 0)
 

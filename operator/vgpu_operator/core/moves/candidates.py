@@ -20,7 +20,6 @@ from vgpu_operator.core.model.columns import Mask, Scores
 from vgpu_operator.core.model.moves import REST_S
 from vgpu_operator.core.model.node_info import NodeInfo
 from vgpu_operator.core.model.pods import GpuRules, PendingPod, Shape
-from vgpu_operator.core.model.reasons import ClusterEvent
 from vgpu_operator.core.model.requests import Request
 from vgpu_operator.core.placement.filters import gpus
 from vgpu_operator.core.placement.filters.protocol import Query
@@ -28,7 +27,7 @@ from vgpu_operator.core.placement.packing.policy import BEST_FIT
 from vgpu_operator.core.placement.placer import Placer
 from vgpu_operator.core.placement.search import Search
 from vgpu_operator.core.preemption import min_runtime
-from vgpu_operator.core.preemption.candidate_nodes import lacking_on_gpus
+from vgpu_operator.core.preemption.candidate_nodes import lacking_on_gpus, within_reach
 from vgpu_operator.core.preemption.units import Unit
 
 _MOST_NODES = 16
@@ -52,7 +51,7 @@ class Candidates:
         self._rooms = _Rooms(cache)
 
     def units(self, may_go: Callable[[Unit], bool]) -> list[Unit]:
-        """For a lone pod, only those on the few nodes that come closest to having room for it."""
+        """The pods that may go. For a lone pod, only those on the few most promising nodes."""
         future, pods = self._cache.future, self._request.pods
         names = {self._cache.movable[uid].node for uid in self._among}
         if len(pods) > 1:
@@ -66,7 +65,7 @@ class Candidates:
     def _closest_first(self, pod: PendingPod, rows: Mask) -> Iterator[NodeInfo]:
         ledger, ask = self._cache.future, pod.shape.largest_ask
         search = Placer(ledger, self._request).search(pod)
-        rows = rows & search.passing(apart_from=ClusterEvent.ROOM | ClusterEvent.PODS)
+        rows = rows & within_reach(search)
         effort = np.sort(_effort(ledger.nodes, pod.shape), axis=0)[: ask.gpus].sum(axis=0)
         order, rows = effort.argsort(kind="stable"), rows & np.isfinite(effort)
         return (ledger.nodes.node_infos[row] for row in order[rows[order]].tolist())
@@ -100,7 +99,7 @@ def _effort(nodes: NodeTable, shape: Shape) -> Scores:
 
 
 def _unit_of(pod: Allocation) -> Unit:
-    """No work is lost for good, so each move costs the same. Small pods fit most easily."""
+    """Gives each move the same cost, and puts small pods first, which fit most easily."""
     unit = Unit((pod,), pod.membership.priority)
     unit.lost, unit.order = 1, (True, pod.charge, pod.uid, 1)
     return unit
@@ -148,7 +147,7 @@ class _Rooms:
         self._fits = functools.cache(self._fits_somewhere)
 
     def may_take(self, shape: Shape, node: str) -> bool:
-        """On its own node it needs only the GPUs, since it leaves all else behind there."""
+        """Whether a successor may fit somewhere. On its own node, only the GPUs are checked."""
         if (known := self._known.get(shape)) is None:
             with_gpus = self._with_gpus(shape)
             fits = with_gpus is not None and self._fits(shape.alone)

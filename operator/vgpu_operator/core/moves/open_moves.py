@@ -30,7 +30,7 @@ class _Move:
     held: Allocation
     is_recorded: bool = False  # Only then may the pod have been evicted.
     is_lost: bool = False  # The room is of no use any more.
-    claimants: dict[str, None] = dataclasses.field(default_factory=dict)
+    arrivals: dict[str, None] = dataclasses.field(default_factory=dict)
     """The UIDs of the pods of its lineage that have been seen waiting."""
     successor: str = ""
     handovers: int = 0
@@ -78,7 +78,7 @@ class OpenMoves:
     def pod_pending(self, pod: PendingPod) -> None:
         for move in self._moves.values():
             if (pod.lineage, pod.namespace) == (move.lineage, move.held.namespace):
-                move.claimants[pod.uid] = None
+                move.arrivals[pod.uid] = None
 
     def catch_up(self) -> None:
         if self._moves:
@@ -105,7 +105,7 @@ class OpenMoves:
     def supersedes(self, hold: HoldRecord) -> bool:
         """Whether this is only the nomination of a successor, which its move will make anew."""
         moves = (move for move in self._moves.values() if move.held.node == hold.node)
-        return not hold.victims and any(hold.uid in move.claimants for move in moves)
+        return not hold.victims and any(hold.uid in move.arrivals for move in moves)
 
     def holds(self) -> Iterator[Allocation]:
         return (move.held for move in self._moves.values() if not move.is_lost)
@@ -147,7 +147,7 @@ class OpenMoves:
             self._set_deadline(move, after)
 
     def _set_deadline(self, move: _Move, pod: Allocation | None) -> None:
-        """While the pod is a victim, the deadline of its nomination serves."""
+        """Sets when the move is given up. While the pod is a victim, its nomination decides."""
         seconds = PATIENCE_S  # Some controllers replace a pod only once it has gone.
         if pod and pod.state is State.EVICTING:
             self.timers.cancel(move)
@@ -166,16 +166,16 @@ class OpenMoves:
             return
         if (pod := allocations.get(move.uid)) and pod.state is State.BOUND:
             return
-        if move.is_recorded and (claimant := self._claimant_of(move)):
-            move.successor = claimant
+        if move.is_recorded and (uid := self._next_successor(move)):
+            move.successor = uid
             move.is_lost = move.is_lost or not self._hand_over(move)
         elif not (move.is_lost or move.held.uid in allocations):
             move.is_lost = not self._hold_again(move)
 
-    def _claimant_of(self, move: _Move) -> str | None:
-        """A pod that has had the room goes first. Each pod succeeds only one."""
+    def _next_successor(self, move: _Move) -> str | None:
+        """A waiting pod that no other move has. One that has had this room goes first."""
         taken = {other.successor for other in self._moves.values() if other is not move}
-        queued = (uid for uid in (move.successor, *move.claimants) if uid in self.queue.entry_of)
+        queued = (uid for uid in (move.successor, *move.arrivals) if uid in self.queue.entry_of)
         return next((uid for uid in queued if uid not in taken), None)
 
     def _hand_over(self, move: _Move) -> bool:
@@ -190,7 +190,7 @@ class OpenMoves:
         return placement is not None
 
     def _hold_again(self, move: _Move) -> bool:
-        """The successor had the room, but its Binding was refused or it was deleted."""
+        """Takes the room back after the successor was deleted, or its Binding was refused."""
         node = self.cache.future.node_info(move.held.node)
         node = node.without(lambda each: each.state is State.FENCED).with_allocation(move.held)
         if is_free := node.bears(move.held):
@@ -212,7 +212,7 @@ def _record_of(move: _Move) -> MoveRecord:
 
 
 def _hold_of(cache: Cache, node: str, uid: str, record: MoveRecord) -> Allocation:
-    """While the moved pod is there, it tells what the record does not: labels, ports and rules."""
+    """Rebuilds the held room. Labels, ports and rules come from the moved pod, if it is there."""
     namespace, _, name = record.pod.partition("/")
     footprint = Footprint(namespace=namespace, resources=tuple(sorted(record.resources.items())))
     if (pod := cache.allocations.get(uid)) and pod.successor:

@@ -72,8 +72,7 @@ class MoveSearch:
 
     @functools.cached_property
     def _disruptions(self) -> Disruptions:
-        cache = self.cache
-        return Disruptions(cache.pdbs.values(), cache.evicting.values(), cache.unevictable)
+        return Disruptions.left_in(self.cache)
 
     def _fewest(self, units: list[Unit], most: int, disruptions: Disruptions) -> Plan | None:
         best = self._greedy(units, most, disruptions) if units else None
@@ -97,7 +96,7 @@ class MoveSearch:
         return None
 
     def _greedy(self, units: list[Unit], most: int, disruptions: Disruptions) -> Plan | None:
-        """Chooses as if the pods were to vanish, and again without one that has nowhere to go."""
+        """Chooses pods as if they would vanish. If one has nowhere to go, it tries without it."""
         cache, tiers, staying = self.cache, [[Bucket(0, units)]], set[str]()
         searches = _SEARCHES + _SEARCHES_PER_POD * len(self.request.pods)
         rounds = iter(range(_GREEDY_ROUNDS))
@@ -158,7 +157,7 @@ class MoveSearch:
 
     @functools.cached_property
     def _closed(self) -> list[Allocation]:
-        """The request may have set these aside, but no successor has its rights."""
+        """The fences and lots that no successor may use, although the request may pass them."""
         fenced = (each for fence in self.fencing.others for each in fence.kept_for.values())
         lots = self.fencing.reserved.lots if self.fencing.reserved else ()
         return [*fenced, *(lot.allocation for lot in lots)]

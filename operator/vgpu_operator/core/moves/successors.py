@@ -51,7 +51,7 @@ def headroom_for(
     gone: Sequence[Allocation],
     come: Sequence[Allocation],
 ) -> Headroom | None:
-    """The successor stays in the pod's pool, since its guarantee is there."""
+    """Keeps the successor within its limits, and in the pod's pool, where its guarantee is."""
     headroom = usage.headroom_under(usage.ceilings(request.requester, come=come, gone=gone))
     if usage.tree.has_pools:
         return (headroom or Headroom.unlimited(usage.tree.pools)).only([usage.pool_of(pod)])
@@ -111,7 +111,7 @@ def _exceeds(placed: Allocation, held: Allocation) -> bool:
 
 
 def _as_hold(placed: Allocation) -> Allocation:
-    """It is in no gang, whose number a pod that does not exist must not make up."""
+    """Takes it out of its gang, since a pod that does not exist must not make up the number."""
     return msgspec.structs.replace(
         placed.tentative(State.PLANNED),
         owner=Owner.SUCCESSOR,

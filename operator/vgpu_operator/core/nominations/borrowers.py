@@ -59,7 +59,7 @@ class Borrowers:
         unit = self._units[member.uid]
         if member.resource_claims:  # Its slices may be freed only with all the claim's pods.
             unit = self._index.unit_of(member) or unit
-        top = self._usage.tree.path(unit.queue)[-1].name
+        top = self._usage.tree.top_of(unit.queue)
         return self._loan(unit, reservation, covered=self._index.cover(top).uids)
 
     def protection_of(self, request: Request, reservation: Reservation) -> Protection | None:
@@ -87,7 +87,7 @@ class Borrowers:
     def _loan(self, unit: Unit, reservation: Reservation, *, covered: frozenset[str]) -> Loan:
         kept_until = max(map(self._usage.reserved_until, unit.members))
         due = max(self._deadline(unit, reservation), kept_until)
-        holds = {
+        applies = {
             Protection.NON_PREEMPTIBLE: unit.protected,
             Protection.COVERED: unit.is_among(covered),
             Protection.YOUNG: self._young_until(unit) > max(due, self.now),
@@ -95,10 +95,13 @@ class Borrowers:
             Protection.REFUSED: any(map(self._is_spared, unit.members)),
             Protection.BUDGET: any(map(self._budgets.covers, unit.members)),
         }
-        return Loan(unit, due, next(filter(holds.get, holds), None))
+        return Loan(unit, due, next(filter(applies.get, applies), None))
 
     def _is_spared(self, pod: Allocation) -> bool:
-        """For a while: as it is moved, or after a refused eviction or a slip in its guarantee."""
+        """Whether it cannot be evicted for now.
+
+        It may be no pod at all, its eviction may have been refused, or its queue may be sheltered.
+        """
         if pod.owner in (Owner.SUCCESSOR, Owner.GPU_CLAIM):
             return True
         usage = self._usage
@@ -109,7 +112,7 @@ class Borrowers:
         return reservation.start - max(each.footprint.grace_s for each in unit.members) - MARGIN_S
 
     def _young_until(self, unit: Unit) -> float:
-        """A pod that waits needs time to be bound, before its minRuntime begins."""
+        """When its minRuntime ends. For a pod that still waits, that includes the time to bind."""
         tree = self._usage.tree
         if (period := tree.min_runtime_s(unit.queue)) and not all(m.is_bound for m in unit.core):
             return self.now + period + MARGIN_S * any(each.is_tentative for each in unit.core)
@@ -121,6 +124,7 @@ class Borrowers:
 
 
 def would_be_covered(cache: Cache, plan: Plan) -> bool:
+    """Whether a guarantee would cover any of the plan's pods, once it was carried out."""
     usage = cache.queue_usage
     come = [
         msgspec.structs.replace(a, state=State.PLANNED, membership=usage.effective(a.membership))
@@ -128,7 +132,7 @@ def would_be_covered(cache: Cache, plan: Plan) -> bool:
     ]
     leaving = [*come, *(victim.allocation for victim in plan.victims)]
     gone = [usage.members[each.uid] for each in leaving if each.uid in usage.members]
-    top = usage.tree.path(plan.request.requester.queue)[-1].name
+    top = usage.tree.top_of(plan.request.requester.queue)
     covered, unit_of = UnitIndex(usage).cover_after(top, gone, come).uids, _units_with(usage, come)
     return any(unit.is_among(covered) for unit in {unit_of[each.uid] for each in come})
 

@@ -14,7 +14,7 @@ from vgpu_operator.core.queue.scheduling_queue import Entry
 
 
 class Fences:
-    """What is kept for starved requests, for gangs' replacements and for reservations."""
+    """The room kept for starved requests and growths, lost members and reservations."""
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ class GrowthFences:
         self._waiting_since: dict[str, float] = {}
 
     def lacks_room(self, uid: str, requester: Requester, kept: Allocation) -> None:
-        """`kept` is the allocation that its fence would have."""
+        """Notes that the growth waits, and fences `kept` for it once it has waited long."""
         now = self._timers.now()
         is_starved = now >= self._waiting_since.setdefault(uid, now) + STARVED_AFTER_S
         if is_starved and uid not in self.by_pod and self._may_build(kept):
@@ -37,8 +37,8 @@ class GrowthFences:
     def _may_build(self, kept: Allocation) -> bool:
         """A top-level queue has one at most. Two fences on one GPU would wait for each other."""
         tree, there = self._cache.queue_usage.tree, self._cache.ledger.node_info(kept.node)
-        top = tree.path(kept.queue)[-1].name
-        return not any(tree.is_under(f.requester.queue, top) for f in self.by_pod.values()) and all(
+        fenced = {tree.top_of(each.requester.queue) for each in self.by_pod.values()}
+        return tree.top_of(kept.queue) not in fenced and all(
             each.state is not State.FENCED or each.loads.keys().isdisjoint(kept.loads)
             for each in there.allocations.values()
         )

@@ -25,7 +25,7 @@ class _Idler(NamedTuple):
 
 @dataclasses.dataclass(eq=False, kw_only=True)
 class IdleWork:
-    """Judges the agents' reports by the queues' `idleAfter`. It never adds time of its own."""
+    """Compares the agents' reports with the queues' `idleAfter`. Only agents count the time."""
 
     cache: Cache
     hints: QueueingHints
@@ -87,7 +87,7 @@ class IdleWork:
                 self.nominator.drop_where(functools.partial(self._counts_on, woken))
 
     def _idler(self, node: str, uid: str, known: _Idler | None) -> _Idler | None:
-        """An agent speaks only for its own node's slice pods."""
+        """Returns None for a pod that cannot be idle, such as one that is not on this node."""
         if uid in self.cache.evicting:
             return known
         pod = self.cache.queue_usage.members.get(uid)

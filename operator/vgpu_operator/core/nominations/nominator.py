@@ -76,7 +76,7 @@ class Nominator:
         cache.listeners.append(self._allocation_changed)
 
     def open(self, name: str, plan: Plan, *, is_fresh: bool, is_recorded: bool = False) -> None:
-        """A plan that is not fresh is announced only once a review has found it sound."""
+        """Holds the plan's room. One from an old snapshot is announced only after a review."""
         for victim in plan.victims:
             if other := self.by_pod.get(victim.allocation.uid):
                 self.drop(other)
@@ -106,13 +106,13 @@ class Nominator:
             self._queue.activate(nomination.entry)  # Room may have come free meanwhile.
 
     def recorded(self, nomination: Nomination) -> None:
-        """Only a nomination that is recorded in the cluster can be a victim itself."""
+        """Says that the cluster has its record. From now on it may evict, and be a victim."""
         nomination.may_have_evicted = True
         for allocation in nomination.plan.allocations:
             self._cache.transition(allocation.uid, State.PLANNED, State.NOMINATED)
 
     def drop(self, nomination: Nomination) -> None:
-        """Its pods wait again. Where evictions may have begun, the evictor says who is spared."""
+        """Has its pods wait again. Its victims are spared here only if no eviction has begun."""
         if not self._is_open(nomination):
             return
         self._close(nomination)

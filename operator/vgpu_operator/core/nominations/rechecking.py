@@ -27,7 +27,7 @@ def has_room(cache: Cache, plan: Plan) -> bool:
 
 
 def may_use_queue(cache: Cache, plan: Plan, evicting: Collection[Allocation] = ()) -> bool:
-    """The plan must be charged to its queue already."""
+    """Whether its queue admits the plan, and is within its limits with the plan charged."""
     usage, requester = cache.queue_usage, plan.request.requester
     left = usage.headroom(requester, evicting)
     if left and any(left.on(pool) < 0 for pool in usage.charges_of(plan.allocations)):

@@ -20,7 +20,7 @@ _WHY = "this was planned before the operator restarted"
 
 
 def plan_ids(records: Iterable[HoldRecord], term: str) -> Iterator[str]:
-    """The IDs sort by age, after the recorded ones. No clock is the same for two leaders."""
+    """Yields IDs that sort after the recorded ones. They count, as leaders' clocks differ."""
     serials = (re.match(r"[0-9]{12}", record.plan) for record in records)
     last = max((int(serial[0]) for serial in serials if serial), default=0)
     return (f"{serial:012d}-{term}" for serial in itertools.count(last + 1))
@@ -44,7 +44,7 @@ def plans_in(
 
 
 def _plan_of(parts: Mapping[str, HoldRecord], cache: Cache, queue: SchedulingQueue) -> Plan | None:
-    """A plan that was not recorded whole has evicted nobody, and is dropped."""
+    """Returns None for a plan that was not recorded whole, which has evicted nobody."""
     if (entry := queue.entry_of.get(min(parts))) is None:
         return None
     pods = [pod for pod in entry.pods if pod.uid in parts]
@@ -80,7 +80,7 @@ def _is_sound(cache: Cache, plan: Plan) -> bool:
 
 
 def _is_legal(cache: Cache, plan: Plan) -> bool:
-    """The queues may have changed since, and a pod's author can write its annotations."""
+    """Checks it anew, since queues may have changed, and a pod's author can forge a record."""
     if eviction_of(plan.victims) is Eviction.MOVES:
         return True  # Each move is checked again before its eviction, and the limits at the bind.
     charges = cache.queue_usage.charges_of(plan.allocations)

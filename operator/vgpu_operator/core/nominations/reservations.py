@@ -134,7 +134,7 @@ class Reservations:
             yield Occupancy(booking, phase, used, lent)
 
     def _choose(self, borrowers: Borrowers) -> None:
-        """All keep what they have before any takes more, and an edit displaces nobody."""
+        """Lets each keep its GPUs before any takes more. An edited one displaces no other."""
         held = {name: self._held_by(each) for name, each in self._declared.items()}
         order = sorted(self._declared.values(), key=lambda each: (each.created, each.name))
         live = [each for each in order if borrowers.now < each.end and not each.problem]
@@ -198,6 +198,7 @@ class Reservations:
         return {node for node, *_ in before ^ self._holders}
 
     def _shield(self, now: float) -> None:
+        """Tells the queues' usage which GPUs are reserved now, so that nobody reclaims there."""
         active = (each for each in self.bookings.values() if each.reservation.is_active(now))
         self._cache.queue_usage.set_reserved(
             {place: (b.reservation.queue, b.reservation.end) for b in active for place in b.places}
@@ -233,9 +234,7 @@ class Reservations:
         members = [each for each in current if each.counts.future]
         if not members or any(each.state is not State.BOUND for each in members):
             return  # Its Binding is on its way, and its arrival brings another review.
-        if loan.protection and not Disruptions(
-            cache.pdbs.values(), cache.evicting.values(), cache.unevictable
-        ).allow(members):
+        if loan.protection and not Disruptions.left_in(cache).allow(members):
             return
         why = f"reservation {reservation.name} keeps this room for queue {reservation.queue}"
         for member in members:
@@ -256,7 +255,7 @@ class Reservations:
                     yield is_own, charges.of_loads(loads, node.gpus)
 
     def _follow(self, is_needed: bool) -> None:
-        """A cluster without reservations pays nothing for a pod that comes or goes."""
+        """Listens to the cache only while there are reservations, so others pay nothing."""
         listeners = self._cache.listeners
         if is_needed and self._allocation_changed not in listeners:
             listeners.append(self._allocation_changed)

@@ -75,7 +75,7 @@ class ReservedNode:
         return list(loans)
 
     def _stays(self, pod: Allocation, held: Collection[str]) -> bool:
-        """A nomination that has come to GPUs that were reserved already is simply dropped."""
+        """Whether the pod cannot be cleared. A nomination on GPUs already `held` always can."""
         is_intruder = pod.is_tentative and not pod.loads.keys().isdisjoint(held)
         return self._loans[pod.uid].protection is not None and not is_intruder
 

@@ -105,7 +105,7 @@ class ReservedRoom(NamedTuple):
 
 
 def _fences_of_others(cache: Cache, lot: Lot, reservation: Reservation) -> Iterator[str]:
-    """Those that were built on the GPUs while they were lent."""
+    """Yields the fences that other queues built on the lot's GPUs while those were lent."""
     for each in cache.ledger.node_info(lot.allocation.node).allocations.values():
         if (
             each.owner in (Owner.STARVED_POD, Owner.REPLACEMENT, Owner.GROWTH)

@@ -75,7 +75,7 @@ class Starvation:
         """By waiting pod, the running ones for which its last fence waited in vain."""
 
     def fence_of(self, entry: Entry) -> Fence | None:
-        """A fence is open to every pod of its request's entry, since any of them may be first."""
+        """Returns the fence of any of the entry's pods, since all of them may use it."""
         fences, entry_of = self.by_queue.values(), self._queue.entry_of
         return next((f for f in fences if entry_of.get(next(iter(f.kept_for))) is entry), None)
 
@@ -88,7 +88,7 @@ class Starvation:
                 self.forget(pod.uid)
 
     def overtaken_by(self, uid: str) -> None:
-        """A request for which no fence could be built may get one now."""
+        """Says that a rival took room for which ours waited. A new fence may wait for that pod."""
         self.overtakers.add(uid)
         for entry in self._queue.refused():
             if entry.diagnosis and entry.diagnosis.lacks_room:
@@ -104,7 +104,7 @@ class Starvation:
                     self.lift(fence)
 
     def node_changed(self, name: str) -> None:
-        """What a fence keeps there may no longer be of use to its request."""
+        """Lifts the fences there, whose room may no longer suit their requests."""
         for fence in list(self.by_queue.values()):
             if name in fence.nodes:
                 self.lift(fence)
@@ -197,7 +197,7 @@ class Starvation:
             self._fenced_until.pop(uid, None)
 
     def _open_pools(self, entry: Entry) -> set[str]:
-        """Those that it could use, and in which its top-level queue has no fence yet."""
+        """The pools that it could use, and in which its top-level queue has no fence yet."""
         top, usable = self._top_of(entry), {NO_POOL}
         if self._cache.queue_usage.tree.has_pools:
             if self.fence_of(entry):
@@ -206,7 +206,7 @@ class Starvation:
         return usable.difference(*(fenced for queue, fenced in self.by_queue if queue == top))
 
     def _headroom(self, entry: Entry) -> Headroom | None:
-        """Room in a pool where its queue has nothing left would be kept in vain."""
+        """Keeps its fence out of the pools in which its queue has nothing left."""
         usage = self._cache.queue_usage
         if not usage.tree.has_pools:
             return None
@@ -214,7 +214,7 @@ class Starvation:
         return left.only(self._open_pools(entry))
 
     def _top_of(self, entry: Entry) -> str:
-        return self._cache.queue_usage.tree.path(entry.requester.queue)[-1].name
+        return self._cache.queue_usage.tree.top_of(entry.requester.queue)
 
 
 @dataclasses.dataclass

@@ -119,7 +119,7 @@ class CandidateDomains:
         return losses.round(3)
 
     def _cost_of_gpus(self) -> Scores:
-        """A unit is lost whole, so all of its loss falls on its GPUs within each domain."""
+        """The work lost by clearing each GPU. A unit goes whole, so each domain bears all of it."""
         nodes, count = self._nodes, len(self._column.code_of)
         places, *_, lost = np.hstack([each.cells for each in self._admitted])
         firsts = itertools.accumulate((len(each.units) for each in self._admitted), initial=0)

@@ -82,7 +82,7 @@ class CandidateNodes:
         return freeable.rows
 
     def discount(self, evicted: Iterable[Unit]) -> None:
-        """The ledger has their room by now, so it must not be counted on a second time."""
+        """Stops counting these units as victims to come, since the ledger has freed their room."""
         places, freed = self._ledger.nodes.places(), self._freed.reshape(3, -1)
         for member in (member for unit in evicted for member in unit.members):
             for uuid, load in member.loads.items():
@@ -113,7 +113,7 @@ class CandidateNodes:
         possible, count = self._could_admit(nodes, shape), shape.largest_ask.gpus
         rows = np.flatnonzero(open_rows & gpus.enough(possible, count))
         if len(rows) > most:
-            loss = np.where(possible, self._least_loss(nodes, shape), np.inf)
+            loss = np.where(possible, lacking_on_gpus(nodes, shape, self._cheapest), np.inf)
             on_node = loss.min(axis=0) if count == 1 else np.sort(loss, axis=0)[:count].sum(axis=0)
             order = [on_node[rows].argmin()] if most == 1 else on_node[rows].argsort(kind="stable")
             rows = rows[order]
@@ -130,9 +130,6 @@ class CandidateNodes:
         if shape.gpu_rules != ANY_GPU:
             possible &= nodes.allowed_by(shape.gpu_rules)
         return possible
-
-    def _least_loss(self, nodes: NodeTable, shape: Shape) -> Scores:
-        return lacking_on_gpus(nodes, shape, at_least=self._cheapest)
 
     def _rules_key(self, shape: Shape) -> Hashable:
         return shape.required_terms, self._ledger.required_terms_selecting(shape)
@@ -164,6 +161,6 @@ def lacking_on_gpus(nodes: NodeTable, shape: Shape, at_least: Floats | int = 1) 
 
 
 def _room_key(shape: Shape) -> Hashable:
-    """A gang's pods differ in their labels and their volumes, which do not matter to room."""
+    """Is equal for pods that need the same room, whatever their labels and their volumes."""
     own = shape.footprint
     return shape.asks, shape.gpu_rules, shape.resource_claims, own.resources, own.ports

@@ -35,7 +35,7 @@ class Cover(NamedTuple):
 
 
 def works_of(queue_usage: QueueUsage, members: Collection[Allocation]) -> list[Work]:
-    """`members` are those of one leaf."""
+    """Sorts the pods of one leaf into works, the most protected first."""
     gangs: dict[str, list[Allocation]] = {}
     works = []
     for member in pacing.paced(members):

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from vgpu_api.k8s import selectors
+from vgpu_operator.core.cache.cache import Cache
 from vgpu_operator.core.model.allocations import Allocation
 from vgpu_operator.core.model.policies import Pdb
 
@@ -45,6 +46,10 @@ class Disruptions:
         self._spent: collections.Counter[Pdb] = collections.Counter()
         self.spend(evicting)  # A victim that is not yet terminating is in no budget's own count.
 
+    @classmethod
+    def left_in(cls, cache: Cache) -> "Disruptions":
+        return cls(cache.pdbs.values(), cache.evicting.values(), cache.unevictable)
+
     def copy(self) -> "Disruptions":
         """What is spent from the copy is not spent from this one."""
         twin = copy.copy(self)
@@ -74,7 +79,7 @@ class Disruptions:
             self._spent_on.update(pod.uid for pod in pods)
 
     def _new_among(self, victims: Iterable[Allocation]) -> Collection[Allocation]:
-        """Dropping a nomination disrupts nothing."""
+        """The victims that no budget has paid for yet. A nomination disrupts nothing."""
         new = (each for each in victims if not each.is_tentative and each.uid not in self._spent_on)
         return {each.uid: each for each in new}.values()
 

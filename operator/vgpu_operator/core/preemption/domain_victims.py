@@ -53,7 +53,7 @@ class _Lead(NamedTuple):
 
 
 class DomainSearch:
-    """Stands in for a `VictimSearch`, and makes one for each domain that it tries."""
+    """Has the interface of a `VictimSearch`, and makes one for each domain that it tries."""
 
     def __init__(
         self,
@@ -90,13 +90,13 @@ class DomainSearch:
         return self._gathered(request, preferred, choice)
 
     def _gathered(self, request: Request, key: str, choice: Choice) -> Choice:
-        """A wish chooses among victims that cost no more, and among the places that they free."""
+        """Tries for the preferred domain, but only with victims that cost no more than these."""
 
         def place(headroom: Headroom | None) -> list[Placement] | None:
             return domains.place(self._cache, self._ledger, request, self._policy, headroom)
 
         gathered = self._best(request, key, self._entitlement.by_pool(), no_dearer_than=choice)
-        return self._judge.moved(gathered or choice, place)
+        return self._judge.placed_anew(gathered or choice, place)
 
     def _best(
         self,

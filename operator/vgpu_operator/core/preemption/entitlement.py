@@ -86,7 +86,7 @@ class Entitlement:
 
     @property
     def may_reclaim(self) -> bool:
-        """This is a quick look, which can be wrong only by saying yes."""
+        """Whether some guarantee has room for it. It can be wrong only by saying yes."""
         return any(self._is_within(q, pool) for q in self._path for pool in self._prospects.least)
 
     @property
@@ -183,11 +183,11 @@ class Entitlement:
         return self._usable(self._ceilings(victims))
 
     def headroom_without_ceilings(self) -> Headroom | None:
-        """It only keeps the request in its pools."""
+        """A headroom that only keeps the request in the pools that it can use."""
         return self._usable([])
 
     def headrooms_to_try(self) -> list[Headroom | None]:
-        """For a search that does not know its victims yet. Each is larger than the last."""
+        """The headrooms for a search that does not know its victims yet, the smallest first."""
         if not self._prospects.total or self._short_gangs:
             return [self.headroom_without_ceilings()]
         usage, ceilings = self._usage, self._usage.ceilings(self.requester)
@@ -212,7 +212,7 @@ class Entitlement:
     def overdrawn(
         self, victims: Collection[Unit], placements: Sequence[Placement]
     ) -> list[Ceiling]:
-        """The limits that the plan would pass, and the guarantees that it must keep to but not."""
+        """The limits and the guarantees that the plan must keep to, and would exceed."""
         charges = self._usage.charges_of(each for _, each in placements)
         return [
             each
@@ -266,9 +266,10 @@ class Entitlement:
         return unit.queue == self.requester.queue and not (unit.repairs or unit.is_idle)
 
     def _is_idle_twin(self, unit: Unit) -> bool:
-        """Idle pods are offered twice, and one offer counts: as idle, unless they are its like.
+        """Whether this is the one of an idle pod's two units that must be ignored.
 
-        Putting a replica in the place of an idle one would help nobody.
+        Such a pod is in the idle tier, and may be in a later one too. The idle unit counts, unless
+        the request is of the pod's own lineage: a replica in its place would help nobody.
         """
         if unit.repairs or not self._idle.has_pods_of(unit):
             return False
@@ -305,7 +306,7 @@ class Entitlement:
         return self._units.preemptible(self.requester.queue) if self.may_preempt else []
 
     def _ceilings(self, victims: Collection[Unit]) -> list[Ceiling]:
-        """It must keep to its guarantee in each pool that it reclaims in."""
+        """The request's limits, and its guarantee in each pool in which it reclaims."""
         guarantees = {
             (fork.ours.name, pool): (fork.ours, pool)
             for unit, fork in self._reclaimed(victims)

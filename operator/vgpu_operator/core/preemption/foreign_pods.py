@@ -14,6 +14,7 @@ from vgpu_operator.core.model.reasons import ClusterEvent
 from vgpu_operator.core.model.requests import Request
 from vgpu_operator.core.placement.filters import gpus
 from vgpu_operator.core.placement.placer import Placer
+from vgpu_operator.core.preemption.candidate_nodes import within_reach
 
 
 def in_the_way(cache: Cache, request: Request, *, can_free_gpus: bool) -> Iterator[Allocation]:
@@ -28,7 +29,7 @@ def in_the_way(cache: Cache, request: Request, *, can_free_gpus: bool) -> Iterat
     usable, by_rules = ~nodes.everywhere(), ~nodes.everywhere()
     for pod in kinds:
         search = placer.search(pod)
-        possible = search.passing(apart_from=ClusterEvent.ROOM | ClusterEvent.PODS)
+        possible = within_reach(search)
         if pod.shape.asks and not can_free_gpus:
             ask = pod.shape.largest_ask
             possible &= gpus.enough(gpus.admitting(nodes, pod.shape, ask), ask.gpus)
@@ -63,7 +64,7 @@ def in_the_way(cache: Cache, request: Request, *, can_free_gpus: bool) -> Iterat
 
 
 def _is_preemptible(cache: Cache, pod: Allocation, priority: int) -> bool:
-    """Evicting one that makes up the number of a gang of ours would break that gang."""
+    """A pod that makes up the number of a gang of ours is not, as that would break the gang."""
     return (
         pod.owner is Owner.FOREIGN_POD
         and pod.counts.victim

@@ -39,7 +39,7 @@ class IdleUnits:
 
 
 def _is_idle(gang: Collection[Allocation], idle: Set[str]) -> bool:
-    """A launcher without GPUs goes with the rest. Another scheduler's member is not measured."""
+    """Whether all its pods with GPUs are idle. A member of another scheduler rules that out."""
     live = [member for member in gang if member.state is not State.SUCCEEDED]
     return (
         any(member.uses_gpus for member in live)

@@ -10,19 +10,14 @@ from vgpu_operator.core import pacing
 from vgpu_operator.core.model.queue_tree import QueueTree
 from vgpu_operator.core.preemption.units import Bucket, Unit
 
-_LAST_CLAIM = 2**62  # No claim meets a longer protection than the one that is made last.
-
-
-def is_young(tree: QueueTree, unit: Unit, *, at: float, asked: float) -> bool:
-    """Whether it is still within its minRuntime `at` that time, for a claim made when `asked`."""
-    return at < protected_until(tree, unit, asked=asked)
+_ASKED_LAST = 2**62  # The later a request is made, the longer the protection that it can meet.
 
 
 def protected_until(tree: QueueTree, unit: Unit, *, asked: float) -> int:
     """A gang is as young as its core's latest start. Zero is for what has no protection.
 
-    Replacing members must not shield a gang for ever. So a claim waits at most two minRuntimes,
-    from when it was made or from the gang's first start.
+    Replacing members must not shield a gang for ever. So a request waits at most two minRuntimes,
+    from when it was `asked` or from the gang's first start.
     """
     running = [member for member in unit.core if member.is_bound]
     if unit.is_foreign or not running or not (period := tree.min_runtime_s(unit.queue)):
@@ -63,10 +58,10 @@ class MinRuntime:
         return rest
 
     def _maybe_young(self, bucket: Bucket) -> Iterable[Unit]:
-        """Looks only at the units that started lately, since most have run for long."""
+        """The units that started lately. A sorted list spares it a look at all the others."""
         if (latest_first := bucket.notes.get(protected_until)) is None:
             tree, units = self._tree, pacing.paced(bucket.units)
-            ends = ((protected_until(tree, unit, asked=_LAST_CLAIM), unit) for unit in units)
+            ends = ((protected_until(tree, unit, asked=_ASKED_LAST), unit) for unit in units)
             latest_first = bucket.notes[protected_until] = sorted(ends, key=lambda each: -each[0])
         recent = itertools.takewhile(lambda each: self._at < each[0], latest_first)
         return pacing.paced(unit for _, unit in recent)

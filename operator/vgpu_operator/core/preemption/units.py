@@ -182,7 +182,7 @@ def _units(works: list[Work]) -> list[Unit]:
 
 
 def _with_sharers(units: list[Unit]) -> list[Unit]:
-    """The slices of a shared claim are freed only once all its pods have gone with its bearer."""
+    """Widens each bearer's unit to all the pods of its claim, or no slice would be freed."""
     holding = [unit for unit in units if any(member.resource_claims for member in unit.members)]
     sharers: dict[str, dict[str, Unit]] = {}
     smallest = smallest_by_pod(holding)
@@ -202,7 +202,7 @@ def _with_sharers(units: list[Unit]) -> list[Unit]:
 
 
 def of_works(works: list[Work]) -> Iterable[Unit]:
-    """The unit of a gang's core has its surplus too, which is of no use without the core."""
+    """Makes a unit of each. That of a core has the surplus too, which is no use without it."""
     surplus: dict[str, list[Allocation]] = {}
     for work in works:
         if work.core:

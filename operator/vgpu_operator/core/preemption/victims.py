@@ -96,7 +96,7 @@ class VictimSearch:
     def _is_spent(self) -> bool:
         return self._placer.searches_left <= 0
 
-    def moved(
+    def placed_anew(
         self, choice: Choice, place: Callable[[Headroom | None], list[Placement] | None]
     ) -> Choice:
         """Has `place` choose anew, in the same pools, from all the room that the victims leave."""
@@ -106,7 +106,7 @@ class VictimSearch:
                 pools = {ledger.node_info(each.node).pool for _, each in choice.placements}
                 headroom = headroom.only(p if p in headroom.pools else NO_POOL for p in pools)
             placements = place(headroom)
-            if not (placements and self._is_legal(choice.victims, placements)):
+            if not (placements and self._entitlement.allows(choice.victims, placements)):
                 return choice
             for _, allocation in placements:
                 ledger.book(allocation)
@@ -149,7 +149,7 @@ class VictimSearch:
             overlap = len(members) < sum(len(unit.members) for unit in victims)
             if not overlap and self._disruptions.allow(members):
                 placements = self._place_without(victims, self._entitlement.headroom(victims))
-                if placements and self._is_legal(victims, placements):
+                if placements and self._entitlement.allows(victims, placements):
                     return Choice(placements, list(victims))
         return None
 
@@ -171,7 +171,7 @@ class VictimSearch:
             for unit in self._freeing_quota(victims, placements, may_take, shedding=shedding):
                 disruptions.spend(unit.members)
                 victims.append(unit)
-            if not self._is_legal(victims, placements):
+            if not self._entitlement.allows(victims, placements):
                 return None
             return Choice(placements, self._needed(victims, placements))
 
@@ -212,7 +212,9 @@ class VictimSearch:
             savepoint, fewer = ledger.savepoint(), [other for other in needed if other is not unit]
             for member in unit.members:
                 ledger.book(member)
-            if self._is_legal(fewer, placements) and self._keep_rules(unit.members, placements):
+            if self._entitlement.allows(fewer, placements) and self._keep_rules(
+                unit.members, placements
+            ):
                 needed = fewer
             else:
                 ledger.restore(savepoint)
@@ -243,6 +245,3 @@ class VictimSearch:
     ) -> list[Placement] | None:
         with self._ledger.without(member.uid for member in members_of(victims)):
             return self._placer.place(headroom)
-
-    def _is_legal(self, victims: Sequence[Unit], placements: list[Placement]) -> bool:
-        return self._entitlement.allows(victims, placements)

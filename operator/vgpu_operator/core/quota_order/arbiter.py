@@ -19,7 +19,7 @@ _MOST_MARKS = 300  # These must fit the quota's annotations.
 _MOST_CONTROLLERS = 500
 
 
-class Verdict(NamedTuple):
+class Ruling(NamedTuple):
     """What is to be written in one namespace."""
 
     marks: Mapping[str, list[QuotaMark]]  # By quota.
@@ -42,7 +42,7 @@ class Arbiter:
 
     def review(
         self, gangs: Iterable[Contender], whole: Container[str], allowances: Allowances, now: float
-    ) -> Verdict:
+    ) -> Ruling:
         """`whole` has the gangs that are there and are no contenders."""
         histories, self._reviewed_at = self._histories, now
         gangs = [histories.remember(gang, now) for gang in gangs]
@@ -55,21 +55,21 @@ class Arbiter:
             marks.setdefault(quota, []).append(mark)
         notes = {each.gang: note for each in gangs if (note := each.note(allowances))}
         if now < self._next_round_at:
-            return Verdict(marks, notes)
+            return Ruling(marks, notes)
         if first:
-            return Verdict(marks, notes, first.victims(situation), histories[first.gang.gang])
+            return Ruling(marks, notes, first.victims(situation), histories[first.gang.gang])
         if (victims := standing_back.victims(situation)) or situation.starved:
-            return Verdict(marks, notes, victims)
-        return Verdict(marks, notes, woken=standing_back.to_recall(situation))
+            return Ruling(marks, notes, victims)
+        return Ruling(marks, notes, woken=standing_back.to_recall(situation))
 
-    def carried_out(self, verdict: Verdict) -> None:
-        """Says that the last verdict's victims are being evicted, and its controllers woken."""
+    def carried_out(self, ruling: Ruling) -> None:
+        """Says that the last ruling's victims are being evicted, and its controllers woken."""
         self._next_round_at = self._reviewed_at + _ROUND_S
-        for gang in {victim.gang for victim in verdict.victims}:
+        for gang in {victim.gang for victim in ruling.victims}:
             self._histories[gang].evictions += 1
             self._histories[gang].evicted_at = self._reviewed_at
-        if verdict.woken and verdict.woken.seen_at < self._reviewed_at:
-            verdict.woken.recalls += 1
+        if ruling.woken and ruling.woken.seen_at < self._reviewed_at:
+            ruling.woken.recalls += 1
 
     def _marks(self, situation: Situation, back: list[History]) -> Iterator[tuple[str, QuotaMark]]:
         if first := self._first:

@@ -83,7 +83,7 @@ class Contender(NamedTuple):
 
     @property
     def seniority(self) -> tuple[bool, int, bool, str, str]:
-        """The lowest goes first. Bare pods come late, as most likely nobody adds to them."""
+        """The lowest goes first. Bare pods come late, since no controller will add to them."""
         return not self.is_started, -self.priority, not self.controllers, self.created, self.gang
 
     def shortfall(self, allowances: Allowances) -> dict[QuotaKey, int]:
@@ -99,13 +99,14 @@ class Contender(NamedTuple):
         return sum(pod.usage.get(key, 0) for pod in self.pods) + self.missing * self.typical[key]
 
     def beyond(self, allowances: Allowances) -> QuotaKey | None:
-        """A key that is too small for it, even with nobody else in the namespace."""
+        """A key of which the gang needs more than the whole quota allows, if there is one."""
         keys = sorted(self.typical.keys() & allowances.keys())
-        # A launcher often comes last and needs no GPU, so at first its gang is given the doubt.
+        # A launcher often comes last and needs no GPU, so until a first try, one pod is left out.
         gang = self.but_one if self.may_be_mixed and not self.was_tried else self
         return next((key for key in keys if gang.total(key) > allowances[key].hard), None)
 
     def hopeless(self, allowances: Allowances) -> str:
+        """Says why the gang can never be whole. Empty where it can."""
         if not (key := self.beyond(allowances)):
             return ""
         needed, hard = key.amount(self.total(key)), key.amount(allowances[key].hard)
@@ -132,7 +133,7 @@ def too_little(keys: Amounts) -> str:
 
 
 def typical_of(pods: Iterable[Consumer]) -> Amounts:
-    """The commonest amount of each key. In doubt it is the smaller, as that holds nobody back."""
+    """The commonest amount of each key. Of two, it takes the smaller, which evicts less."""
     counts = collections.Counter(each for pod in pods for each in pod.usage.items())
     return dict(sorted(counts, key=lambda each: (counts[each], -each[1])))
 

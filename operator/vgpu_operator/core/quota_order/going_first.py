@@ -31,7 +31,7 @@ class First:
         return situation.victims_for(self.gang, shortfall) or []
 
     def widen(self, situation: Situation) -> None:
-        """Whoever has been refused stays so, for as long as this gang goes first."""
+        """Adds to the keys and the controllers that are held back. It never takes any out."""
         own = situation.histories[self.gang.gang]
         self.keys |= own.short_of
         if self._is_in_doubt(situation):
@@ -87,7 +87,7 @@ def _senior(situation: Situation) -> First | None:
 
 
 def _on_trial(situation: Situation) -> First | None:
-    """We only guess what missing pods need, so a gang that seems not to fit gets some tries."""
+    """Lets a gang that seems not to fit go first at times, since its needs are a guess."""
     if not all(map(situation.is_still, situation.incomplete)):
         return None
     for gang in [situation.starved] if situation.starved else situation.incomplete:

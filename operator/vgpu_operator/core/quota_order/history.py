@@ -66,7 +66,7 @@ class Histories(dict[str, History]):
         return gang._replace(typical=known.fullest.typical)
 
     def forget(self, whole: Container[str], now: float) -> None:
-        """Of the gangs without a pod, only those that lost them to us are owed a recall."""
+        """Drops the gangs that have gone. One whose pods we evicted stays until it is recalled."""
         for gang, known in list(self.items()):
             is_owed = known.evictions and known.recalls < _RECALLS and gang not in whole
             if now - known.seen_at > (_REMEMBERED_S if is_owed else 0):

@@ -60,7 +60,7 @@ class Situation:
         return self.shortfall(gang) <= self.held_by_others(gang)
 
     def victims_for(self, gang: Contender, shortfall: Usage) -> list[Consumer] | None:
-        """A whole gang gives way only to one that runs in part, whose room it may wait for."""
+        """Takes pods of incomplete gangs. A gang that runs in part may take a whole one's too."""
         donors = [
             other
             for other in (reversed(self._ranked) if shortfall else ())
@@ -70,7 +70,10 @@ class Situation:
         return contenders.victims_for(shortfall, donors)
 
     def suspect_keys(self, gang: Contender) -> set[QuotaKey]:
-        """What other stalled gangs have much of, for one that lacks pods whose like would fit."""
+        """The keys that other stalled gangs use much of.
+
+        These may be what stops a gang that lacks pods, although pods like its others would fit.
+        """
         own = [gang] if gang.gang in self._stalled else []
         return {
             key

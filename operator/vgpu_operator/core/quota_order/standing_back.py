@@ -31,7 +31,7 @@ def victims(situation: Situation) -> list[Consumer]:
 
 
 def to_recall(situation: Situation) -> History | None:
-    """A controller that was refused often backs off for minutes, unless something changes."""
+    """A gang without pods whose controllers to wake, or they would back off for minutes."""
     for known in sorted(situation.absent, key=lambda each: each.fullest.seniority):
         if situation.shortfall(known.fullest._replace(missing=1)):
             known.recalls = min(known.recalls, 1)  # Somebody else may have been quicker.
@@ -53,7 +53,7 @@ def _trimmed(gang: Contender, situation: Situation) -> list[Consumer]:
 
 
 def _stay_s(hopeless: Contender, situation: Situation) -> float:
-    """Its last pod says why it waits, but may keep out a first pod that we then never see."""
+    """How long its last pod stays to say why it waits. A large one may keep others out."""
     held, allowances = situation.held_by_hopeless, situation.allowances
     keys = hopeless.typical.keys() & allowances.keys()
     is_large = any(3 * held[key] > allowances[key].hard for key in keys)

@@ -64,9 +64,9 @@ class Resizes:
         self._reports: dict[str, Mapping[str, ResizeReport]] = {}
         """By node and pod. It lacks the nodes whose agent cannot resize."""
         self._due: dict[str, None] = {}
-        self._turns: list[tuple[int, int, str]] = []
+        self._growths: list[tuple[int, int, str]] = []
         """The growths to try: a heap by priority, and then by when each was asked for."""
-        self._in_turns: set[str] = set()
+        self._in_growths: set[str] = set()
         self._asked: dict[str, int] = {}
         self._serials = itertools.count()
         self._refused: dict[str, set[str]] = {}
@@ -75,7 +75,7 @@ class Resizes:
 
     @property
     def has_work(self) -> bool:
-        return bool(self._due or self._turns)
+        return bool(self._due or self._growths)
 
     def seen(self, allocation: Allocation, wish: Wish) -> Allocation:
         """Returns what to book for the pod, which includes a growth that may yet be written."""
@@ -120,29 +120,32 @@ class Resizes:
             self._retry(key)
 
     def forget_writes(self) -> None:
-        """Whoever leads next voids them, and reads the pods afresh."""
+        """Takes back the growths that are on their way. The next leader voids those writes."""
         for uid, pod in self._pods.items():
             self._fences.forget(uid)
             self._cache.set(_with_room_of(self._cache.allocations[uid], pod.seen))
             pod.sent = pod.told = None
             self._due[uid] = None
 
-    def work(self, rival: Requester | None) -> bool:
-        """Looks at one pod. A growth passes `rival`, the next pending request, only by priority."""
+    def work(self, ahead: Requester | None) -> bool:
+        """Looks at one pod, or returns False to let `ahead`, the next pending request, go first.
+
+        A growth goes before that only in the same queue, and with a higher priority.
+        """
         if self._due:
             del self._due[uid := next(iter(self._due))]
-            self._review(uid, has_turn=False)
+            self._review(uid, may_grow=False)
             return True
-        minus_priority, _, uid = self._turns[0]
+        minus_priority, _, uid = self._growths[0]
         member = self._cache.queue_usage.members.get(uid)
-        if rival and member and (member.queue != rival.queue or -minus_priority <= rival.priority):
+        if ahead and member and (member.queue != ahead.queue or -minus_priority <= ahead.priority):
             return False
-        heapq.heappop(self._turns)
-        self._in_turns.remove(uid)
-        self._review(uid, has_turn=True)
+        heapq.heappop(self._growths)
+        self._in_growths.remove(uid)
+        self._review(uid, may_grow=True)
         return True
 
-    def _review(self, uid: str, *, has_turn: bool) -> None:
+    def _review(self, uid: str, *, may_grow: bool) -> None:
         pod = self._pods.get(uid)
         if pod is None or pod.sent or self._cache.allocations[uid].state is not State.BOUND:
             return
@@ -158,12 +161,12 @@ class Resizes:
         elif grown == held:
             self._fences.forget(uid)
             self._answer(pod, self._progress(pod, wish, report))
-        elif has_turn:
+        elif may_grow:
             self._try(pod, Growth(self._cache, self._resized(pod, grown)))
-        elif uid not in self._in_turns:
+        elif uid not in self._in_growths:
             priority = self._cache.queue_usage.members[uid].membership.priority
-            heapq.heappush(self._turns, (-priority, self._asked[uid], uid))
-            self._in_turns.add(uid)
+            heapq.heappush(self._growths, (-priority, self._asked[uid], uid))
+            self._in_growths.add(uid)
 
     def _within_limits(self, pod: _Pod) -> Wish:
         """A wish that a LimitRange forbids is invalid, and asks for nothing."""

@@ -112,7 +112,7 @@ class Barring:
         return bars
 
     def _held(self) -> Iterator[tuple[str, int]]:
-        """Room that others free by themselves is nobody's, so only holds with victims count."""
+        """Yields the nodes on which we evict, each with the priority of our request."""
         for nomination in self._nominator.by_id.values():
             if nomination.decision.victims:
                 priority = nomination.plan.request.requester.priority

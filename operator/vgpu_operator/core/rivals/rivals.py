@@ -28,7 +28,7 @@ class RivalClass:
     active_at: float = 0  # When its scheduler last sent a Binding.
     fits_since: float | None = None
     is_absent: bool = False
-    """Room was left for it, and its scheduler did nothing. So nobody waits for it again."""
+    """Its scheduler ignored room that we left for it, so we no longer wait for this class."""
 
     def sent_binding(self, now: float) -> None:
         self.active_at, self.fits_since, self.is_absent = now, None, False
@@ -62,7 +62,7 @@ class Rivals:
             self._nominate(rival)
 
     def leave(self, uid: str) -> None:
-        """It may have been bound rather than deleted, and the other watch is yet to say where."""
+        """Forgets it a little later. If it was bound, the watch of bound pods says so meanwhile."""
         remove = functools.partial(self.remove, uid)
         self._timers.after(_BETWEEN_WATCHES_S, (self.leave, uid), remove)
 

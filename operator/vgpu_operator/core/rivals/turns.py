@@ -97,7 +97,7 @@ class Turns:
         return self._barring.wanted(ours=ours | self._just_taken.current(), theirs=theirs)
 
     def _open(self, decision: Bind, by_node: dict[str, list[RivalClass]]) -> _Contest:
-        """Priority decides first, then who has made the room, and else they alternate."""
+        """Decides whose turn it is: by priority, then by who made the room, and else in turn."""
         present = [
             (n, group) for n, each in by_node.items() for group in each if not group.is_absent
         ]
@@ -116,7 +116,7 @@ class Turns:
         return _Contest(self._now(), is_ours)
 
     def _is_won(self, contest: _Contest, groups: list[RivalClass]) -> bool:
-        """Without bars, we can only let the rivals go first."""
+        """Whether we may bind: the nodes are barred, or the rivals have missed their chance."""
         waited_s = self._now() - contest.since
         # A bar may never come, since only so many nodes can have one.
         can_bar = self._barring.is_possible and waited_s <= 2 * PATIENCE_S

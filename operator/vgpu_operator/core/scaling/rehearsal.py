@@ -82,7 +82,7 @@ class Rehearsal:
 
     @contextlib.contextmanager
     def setting_aside(self, uids: Collection[str]) -> Iterator[None]:
-        """Unlike after a trial, what is booked meanwhile stays."""
+        """Releases these allocations for a while. Unlike in a trial, new bookings stay."""
         aside = list(filter(None, map(self.ledger.allocations.get, uids)))
         for allocation in aside:
             self.ledger.release(allocation.uid)

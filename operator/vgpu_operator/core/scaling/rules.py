@@ -37,7 +37,10 @@ def group_of(pod: PendingPod) -> str:
 
 
 def affinity(ledger: Ledger, pod: PendingPod, domain_key: str) -> tuple[PodTerm, ...]:
-    """`domain_key` is the label whose value its gang must share, and has yet to choose."""
+    """The stand-in's required affinity. A term that only the pod's peers can meet names those.
+
+    `domain_key` is the label whose value its gang must share, and has yet to choose.
+    """
     terms = pod.shape.required_affinity
     is_first = (
         terms
@@ -50,6 +53,7 @@ def affinity(ledger: Ledger, pod: PendingPod, domain_key: str) -> tuple[PodTerm,
 
 
 def anti_affinity(ledger: Ledger, pod: PendingPod) -> tuple[PodTerm, ...]:
+    """The pod's terms, and one against its peers wherever they must keep apart."""
     own = pod.shape.footprint
     keys = {term.topology_key for term in own.anti_affinity if ledger.selects(term, own)}
     if own.ports:

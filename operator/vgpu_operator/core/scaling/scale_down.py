@@ -13,6 +13,8 @@ from vgpu_operator.core.model.reasons import Code
 from vgpu_operator.core.model.scaling import Marks
 from vgpu_operator.core.moves import successors
 from vgpu_operator.core.placement.placer import Placer
+from vgpu_operator.core.preemption import min_runtime
+from vgpu_operator.core.preemption.units import Unit
 from vgpu_operator.core.scaling.rehearsal import Rehearsal
 from vgpu_operator.core.scaling.scale_up import Waiting
 
@@ -67,7 +69,7 @@ class ScaleDown:
         }
 
     def _residents(self, info: NodeInfo) -> list[Allocation]:
-        """With their queues and charges. The autoscaler itself judges other schedulers' pods."""
+        """Our pods there, with their queues and charges. The autoscaler judges all others."""
         pacing.checkpoint()
         return [
             self._usage.members.get(each.uid, each)
@@ -76,7 +78,7 @@ class ScaleDown:
         ]
 
     def _order(self, info: NodeInfo) -> tuple[object, ...]:
-        """An autoscaler wants the same answer for many minutes, so a spare node stays first."""
+        """Empty nodes go first, and then those that were spare, so that the answer is stable."""
         taints = {each.key for each in info.node.taints} if info.node else set()
         charges = [pod.charge for pod in self._residents(info)]
         is_going, is_spare = not taints.isdisjoint(_GOING), autoscaling.SPARE.key in taints
@@ -84,7 +86,7 @@ class ScaleDown:
 
     def _obstacle_on(self, info: NodeInfo) -> str:
         """Why its pods may not be evicted, wherever they would fit."""
-        pods, cache = self._residents(info), self._rehearsal.cache
+        pods, now = self._residents(info), self._rehearsal.cache.server_time()
         if any(not pod.is_bound for pod in pods):
             return AWAITED
         for pod in pods:
@@ -98,8 +100,7 @@ class ScaleDown:
             queues = {queue.name for queue in self._usage.tree.path(pod.queue)}
             if queues & self._full_queues or pod.namespace in self._full_namespaces:
                 return CONTESTED
-            period = self._usage.tree.min_runtime_s(pod.queue)
-            if period and cache.server_time() <= pod.started + period:
+            if now < min_runtime.protected_until(self._usage.tree, Unit((pod,), 0), asked=now):
                 return YOUNG
         return ""
 

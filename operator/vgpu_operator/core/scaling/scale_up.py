@@ -81,22 +81,24 @@ class ScaleUp:
                 self._shared_claims |= shared
 
     def _place_whole(self, request: Request) -> bool:
-        play, headroom = self.rehearsal, self.rehearsal.headroom(request.requester)
-        placements = domains.place(play.cache, self._ledger, request, play.policy, headroom)
+        rehearsal, headroom = self.rehearsal, self.rehearsal.headroom(request.requester)
+        placements = domains.place(
+            rehearsal.cache, self._ledger, request, rehearsal.policy, headroom
+        )
         for _, allocation in placements or ():
-            play.book(request.requester, allocation)
+            rehearsal.book(request.requester, allocation)
         if request.requester.min_resources:  # Its pods may fit, and the gang still lack more.
             self._note_if_gathering(request)
         return bool(placements)
 
     def _ask(self, request: Request) -> bool:
         """Makes stand-ins for all of its pods that lack room, or for none."""
-        play, queue = self.rehearsal, request.requester.queue
+        rehearsal, queue = self.rehearsal, request.requester.queue
         if self._asked[queue] >= MOST_STAND_INS_OF_A_QUEUE:
             return False
-        start = play.savepoint()
+        start = rehearsal.savepoint()
         request, rest = self._place_some(request)
-        placed = play.savepoint()
+        placed = rehearsal.savepoint()
         # It is charged for the dearest node that may come. Failing that, only the cheapest may.
         for choose in _any_fit, _cheapest_fits:
             if fits := self._promise(request, rest, choose):
@@ -104,8 +106,8 @@ class ScaleUp:
                 self._asked[queue] += len(rest)
                 self._note_if_gathering(request)
                 return True
-            play.restore(placed)
-        play.restore(start)
+            rehearsal.restore(placed)
+        rehearsal.restore(start)
         return False
 
     def _place_some(self, request: Request) -> tuple[Request, list[PendingPod]]:
@@ -128,7 +130,10 @@ class ScaleUp:
         return confined if is_settled or len(rest) < len(pods) else request, rest
 
     def _in_best_domain(self, request: Request) -> tuple[Request | None, bool]:
-        """Also says whether it has no other choice. Only a domain that can grow will do."""
+        """Confines the request to a domain that can grow, or returns None where none can.
+
+        The flag is True where the domain is no longer open to choice.
+        """
         if not (key := request.requester.domain_key):
             return request, True
         if taken := gang_domain.domains_of(self._ledger, request.requester.gang, key):
@@ -148,16 +153,16 @@ class ScaleUp:
         choose: Callable[[list[TemplateFit]], list[TemplateFit]],
     ) -> dict[str, list[TemplateFit]]:
         """By UID, the fits that each pod may take. It is empty unless every pod has one."""
-        play, requester, chosen = self.rehearsal, request.requester, {}
+        rehearsal, requester, chosen = self.rehearsal, request.requester, {}
         useful: dict[Shape, list[TemplateFit]] = {}
         for pod in pacing.paced(pods):
             if pod.shape not in useful:
                 useful[pod.shape] = self._useful_fits(request, pod)
-            fits = [fit for fit in useful[pod.shape] if play.affords(requester, pod, fit)]
+            fits = [fit for fit in useful[pod.shape] if rehearsal.affords(requester, pod, fit)]
             if not fits:
                 return {}
             chosen[pod.uid] = fits = choose(fits)
-            play.promise(requester, pod, max(fits, key=lambda fit: fit.charge))
+            rehearsal.promise(requester, pod, max(fits, key=lambda fit: fit.charge))
         return chosen
 
     def _useful_fits(self, request: Request, pod: PendingPod) -> list[TemplateFit]:

@@ -64,7 +64,7 @@ class Scaler:
         self._shunned: dict[str, frozenset[str]] = {}
 
     def closed_while_starting(self, node: Node) -> Node:
-        """No pod may go there before its stand-in has gone, or that would ask for another node."""
+        """Closes a new node to our pods. It opens only once their stand-ins have gone."""
         if _CLOSED in node.taints:
             return node
         is_new = autoscaling.TEMPLATE in node.labels and autoscaling.STARTED not in node.labels
@@ -80,7 +80,7 @@ class Scaler:
         self.background.run(review, pods=len(self.cache.allocations) + len(self.queue.entry_of))
 
     def _waiting(self) -> Iterator[Waiting]:
-        """Only what was refused: a request that can evict or move pods needs no node."""
+        """The refused entries. A request that can evict or move pods is not among them."""
         entries = (each for each in self.queue.refused() if each.told and not each.nominated)
         for entry in sorted(entries, key=lambda each: each.order):
             assert entry.told
@@ -91,7 +91,7 @@ class Scaler:
                 yield Waiting(request, behind, self.fences.as_seen_by(entry), entry.told.code)
 
     def _new_nodes(self) -> Iterator[tuple[str, Marks]]:
-        """A node that has yet to cap memory takes no slices, so it gets a while for that too."""
+        """The closed nodes. Each is starting until it takes slices, and has a while for its cap."""
         now, before = self.timers.now(), self._ready_since
         self._ready_since = {}
         for name, info in self.cache.ledger.node_infos.items():
@@ -103,7 +103,7 @@ class Scaler:
                 yield name, Marks(self._template_of(info), is_starting)
 
     def _template_of(self, info: NodeInfo) -> str:
-        """A cloud's tags may give the label to the autoscaler's picture of a node alone."""
+        """Its label, or else the template that it resembles, since a group may set no label."""
         assert info.node
         models = [gpu.model for gpu in info.gpus]
         like = (t.name for t in self.settings.node_templates if t.describes(models, info.pool))
@@ -141,7 +141,7 @@ class Scaler:
         return Outlook(stand_ins, findings.marks, cpu_s, findings.error)
 
     def _for_new_nodes(self, stand_in: StandIn) -> StandIn:
-        """It must fit the nodes that are on their way, and none that has started.
+        """Confines the stand-in to the nodes that are on their way, and none that has started.
 
         Cluster Autoscaler pictures a new node as a copy of an old one, with all labels but the
         hostname. Karpenter copies none, and ignores a pod that names a host.

@@ -33,7 +33,7 @@ def percents_of(fits: Mapping[str, Sequence[TemplateFit]]) -> dict[str, int]:
 
 
 def requests_of(shape: Shape, fits: Sequence[TemplateFit], percent: int) -> dict[str, int]:
-    """Every stand-in has its memory in both units, so that slices of either kind add up."""
+    """Gives the memory in bytes and in percent, so that slices of either kind add up."""
     loads = fits[0].loads.values()
     memory_mib = min(sum(load.memory_mib for load in fit.loads.values()) for fit in fits)
     if not all(ask.memory_mib for ask in shape.asks):
@@ -48,7 +48,7 @@ def requests_of(shape: Shape, fits: Sequence[TemplateFit], percent: int) -> dict
 
 
 def _with_gaps(template: NodeTemplate, pods: Mapping[str, TemplateFit]) -> dict[str, float]:
-    """Packs the slices, largest first. Others can use the gap on the last GPU, so it is free."""
+    """Packs the slices, largest first, and adds each GPU's gap to its slices, but the last's."""
     slices = [(load, uid) for uid, fit in pods.items() for load in fit.loads.values()]
     slices.sort(key=lambda each: -each[0].memory_mib)
     sums: list[Load] = []

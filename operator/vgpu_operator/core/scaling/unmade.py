@@ -46,5 +46,5 @@ def pods_of(request: Request) -> list[PendingPod]:
 
 
 def waiting_uid(pod: PendingPod) -> str:
-    """That of the pod itself, or of the one that has announced it."""
+    """The pod's own UID. For one that is not made yet, that of the pod that announced it."""
     return pod.uid.partition("+")[0]

@@ -87,7 +87,7 @@ class Translator:
         return foreign
 
     def _is_the_authors(self, container: str, key: str) -> bool:
-        """A LimitRange gives its default to every container, also to one in other words."""
+        """Whether the author wrote this resource, and it is no default of a LimitRange."""
         if key in self.annotated.get(container, ()):
             return True
         was_default = key in self.earlier.defaults.get(container, ())

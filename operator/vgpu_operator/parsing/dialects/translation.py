@@ -99,7 +99,7 @@ def translate(
 
 
 def _first_container(spec: pods.PodSpec, earlier: Record, authorship: Authorship) -> str:
-    """The author of a copy also wrote what webhooks added to the original, so the record wins."""
+    """The author's first container. In a copy of a pod, only the record can tell which."""
     containers = [each.name for each in spec.containers]
     if earlier.first_container in containers:
         return earlier.first_container
@@ -109,7 +109,7 @@ def _first_container(spec: pods.PodSpec, earlier: Record, authorship: Authorship
 def _spoken(
     outcomes: Collection[Outcome], earlier: Record, options: DialectOptions
 ) -> list[Dialect]:
-    """Resources that were removed, or are zeros, say nothing beside ours. The record still does."""
+    """The pod's dialects. The record names those whose resources are removed or zero."""
     heard = {each.dialect for each in outcomes}
     resources = {options.usual_name(key) for each in outcomes for key in each.foreign}
     return [
