@@ -14,6 +14,7 @@ from vgpu_api.process import tasks
 _STEADY_S = 2
 _WARM_AFTER_PODS = 500  # Memory is judged only where the first quarter of the run has as many.
 _REPORT_EVERY_S = 30
+_STALLED_AFTER_LAGS = 40  # Enough for two failovers and a restart of the API server.
 
 
 class Soak:
@@ -28,6 +29,7 @@ class Soak:
         self._auditor = self.rig.auditor
         self._seed, self._pods, self._fault_count = seed, pods, faults
         self._settle_s, self._stop_after = settle_s, stop_after
+        self._longest_pause_s = 0
         self._say = self._auditor.note = say
 
     async def run(self):
@@ -60,7 +62,8 @@ class Soak:
         idle = await self._task_counts()
         self.rig.begin_churn()
         reserving = reservations.churn(self.rig.kube, self._seed)
-        await tasks.race(self._workload.churn(), reserving, self._inject(), self._measure())
+        watching = self._measure(), self._watch_for_a_stall()
+        await tasks.race(self._workload.churn(), reserving, self._inject(), *watching)
         self.rig.end_churn()
         await self._settle("after the last fault", self._disorder)
         await self._workload.overfill()
@@ -102,6 +105,18 @@ class Soak:
                     samples.append(psutil.Process(program.process.pid).memory_info().rss)
                 await asyncio.sleep(1)
             self._say(self._progress())
+
+    async def _watch_for_a_stall(self):
+        """The next fault can end a stall, so no check at rest would find it."""
+        tally = self._auditor.tally
+        while True:
+            bound, since = tally["bound"], time.monotonic()
+            while tally["bound"] == bound:
+                await asyncio.sleep(0.5)
+                self._longest_pause_s = max(self._longest_pause_s, time.monotonic() - since)
+                if time.monotonic() - since > _STALLED_AFTER_LAGS * self._auditor.lag_s:
+                    self._auditor.flag("stalled", f"no bind for {self._longest_pause_s:.0f} s")
+                    break
 
     async def _settle(self, when, find_problems):
         """Waits until nothing has been wrong for a moment. What stays wrong is a violation."""
@@ -167,6 +182,7 @@ class Soak:
             f"{sum(link.turned_away for link in links)} requests answered with 429, "
             f"{len(late)} Bindings of deposed leaders delivered late, {late.count(201)} landed"
         )
+        self._say(f"  {self._longest_pause_s:.0f} s was the longest time without a bind")
         failures = self._auditor.failures
         self._say(
             f"  {failures.unforeseeable.total()} pods failed at admission in an outage that the "
