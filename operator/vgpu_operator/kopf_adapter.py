@@ -131,7 +131,8 @@ class _NoMemories(inventory.ResourceMemories):
     """Kopf would keep a record of each object until it sees it deleted, which it often does not."""
 
     async def recall(self, *arguments: Any, **options: Any) -> inventory.ResourceMemory:
-        return await super().recall(*arguments, **options | {"ephemeral": True})
+        options["ephemeral"] = True
+        return await super().recall(*arguments, **options)
 
 
 def _settings(pending_pods: str) -> kopf.OperatorSettings:
