@@ -165,7 +165,7 @@ def test_replacing_members_shields_a_gang_for_twice_its_min_runtime_at_most(repl
 async def test_it_holds_across_a_failover_between_operators_whose_clocks_are_wrong(cluster, team):
     async def start_operator(skew_s):
         operator = cluster.program("operator")
-        operator.launcher = [sys.executable, "-m", "tests.soak.skewed", str(skew_s)]
+        operator.launcher = [sys.executable, "-m", "tests.support.skewed", str(skew_s)]
         return await operator.start()
 
     for bad in 600, "600", "1d", "-1s", "8761h", "9999999999999999999h":
