@@ -21,17 +21,17 @@ ANY_NUMBER = 2**20
 
 def may_fit(nodes: NodeTable, pods: Sequence[PendingPod], headroom: Headroom | None = None) -> bool:
     rows = queue_limit.open_nodes(nodes, headroom)
-    lots = alike(pod.shape for pod in pods if pod.shape.asks)
-    return all(on_nodes(nodes, shapes)[rows].sum() >= len(shapes) for shapes in lots)
+    batches = alike(pod.shape for pod in pods if pod.shape.asks)
+    return all(on_nodes(nodes, shapes)[rows].sum() >= len(shapes) for shapes in batches)
 
 
 def alike(shapes: Iterable[Shape]) -> list[list[Shape]]:
     """Groups them by their largest container, and those without GPUs by their resources."""
-    lots: dict[object, list[Shape]] = collections.defaultdict(list)
+    batches: dict[object, list[Shape]] = collections.defaultdict(list)
     for shape in shapes:
         size = shape.largest_ask if shape.asks else shape.footprint.resources
-        lots[size, shape.gpu_rules].append(shape)
-    return list(lots.values())
+        batches[size, shape.gpu_rules].append(shape)
+    return list(batches.values())
 
 
 def on_nodes(nodes: NodeTable, shapes: list[Shape]) -> Numbers:

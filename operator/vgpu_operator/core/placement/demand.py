@@ -17,7 +17,7 @@ from vgpu_operator.core.placement.placer import Placer
 HOSTNAME = "kubernetes.io/hostname"
 
 
-class Lot(NamedTuple):
+class Batch(NamedTuple):
     """Pods that are alike, with the most of them that each node's rules would let it take."""
 
     shapes: list[Shape]
@@ -25,28 +25,28 @@ class Lot(NamedTuple):
 
 
 class Demand:
-    """Some pods of one gang, in lots. Its arrays are indexed [lot, node] or [lot, domain]."""
+    """Some pods of one gang, in batches. Its arrays are indexed by batch, then node or domain."""
 
     def __init__(
         self, placer: Placer, pods: Sequence[PendingPod], headroom: Headroom | None
     ) -> None:
         ledger, pod_of = placer.ledger, {pod.shape.unlabelled: pod for pod in pods}
-        self.lots = []
+        self.batches = []
         for shapes in capacity.alike(pod.shape for pod in pods):
             usable = ~ledger.nodes.everywhere()
             for shape in {shape.unlabelled for shape in shapes}:
                 usable |= placer.search(pod_of[shape]).passing(apart_from=~ClusterEvent.NONE)
             if shapes[0].asks:
                 usable &= queue_limit.open_nodes(ledger.nodes, headroom)
-            self.lots.append(Lot(shapes, usable * _most_together(ledger, shapes)))
-        self.needed = np.array([[len(lot.shapes)] for lot in self.lots], np.float64)
+            self.batches.append(Batch(shapes, usable * _most_together(ledger, shapes)))
+        self.needed = np.array([[len(batch.shapes)] for batch in self.batches], np.float64)
         self.on_nodes: Numbers = np.array(
             [
-                np.minimum(capacity.on_nodes(ledger.nodes, lot.shapes), lot.allowed)
-                for lot in self.lots
+                np.minimum(capacity.on_nodes(ledger.nodes, batch.shapes), batch.allowed)
+                for batch in self.batches
             ]
         )
-        has_gpus = np.array([bool(lot.shapes[0].asks) for lot in self.lots])
+        has_gpus = np.array([bool(batch.shapes[0].asks) for batch in self.batches])
         self._scarce = has_gpus if has_gpus.any() else ~has_gpus
 
     def room(self, column: LabelColumn, within: Mask | bool = True) -> Scores:

@@ -81,7 +81,9 @@ class Domains:
         key, demand = self.topology.required, self.demand
         column, values = self.ledger.nodes.label(key), self.values(key)
         room = demand.room(column)
-        usable = by_domain(column, np.array([lot.allowed for lot in demand.lots])).astype(np.bool_)
+        usable = by_domain(column, np.array([batch.allowed for batch in demand.batches])).astype(
+            np.bool_
+        )
         lacking = (demand.needed - room).clip(0).sum(axis=0)
         codes = np.flatnonzero(self.eligible(key) & usable.any(axis=0)).tolist()
         ranked = ((not usable[:, at].all(), lacking[at], values[at]) for at in codes)

@@ -10,7 +10,7 @@ from vgpu_api import names
 from vgpu_operator.core import pacing
 from vgpu_operator.core.model.columns import Floats, Mask, Numbers, Scores
 from vgpu_operator.core.placement import capacity
-from vgpu_operator.core.placement.demand import Lot, by_domain
+from vgpu_operator.core.placement.demand import Batch, by_domain
 from vgpu_operator.core.placement.domains import Domains
 from vgpu_operator.core.preemption.candidate_nodes import Freeable
 from vgpu_operator.core.preemption.units import Bucket, Unit, members_of
@@ -37,7 +37,7 @@ class CandidateDomains:
         self._column = nodes.label(key)
         self._admitted: list[Freeable] = []
         self._freed = np.zeros((3, nodes.width, nodes.size), np.float32)
-        self._requests = [capacity.least_requests(lot.shapes) for lot in domains.demand.lots]
+        self._requests = [capacity.least_requests(batch.shapes) for batch in domains.demand.batches]
         for requests in self._requests:
             for name in names.RESOURCES:  # The GPUs are counted one by one.
                 requests.pop(name, None)
@@ -62,7 +62,7 @@ class CandidateDomains:
             self._admitted.append(freeable := Freeable.of(self._nodes, bucket))
             freeable.add_to(self._freed)
         demand = self._domains.demand
-        on_nodes = np.array(list(map(self._on_nodes, demand.lots, self._requests)))
+        on_nodes = np.array(list(map(self._on_nodes, demand.batches, self._requests)))
         if not (opened := left & demand.fits(by_domain(self._column, on_nodes))).any():
             return
         if half := len(tiers) // 2:
@@ -76,9 +76,9 @@ class CandidateDomains:
         for loss, value in sorted((losses[at], values[at]) for at in np.flatnonzero(opened)):
             yield Candidate(str(value), tiers[0][0].units[0], loss)
 
-    def _on_nodes(self, lot: Lot, requests: dict[str, int]) -> Numbers:
-        nodes, shape = self._nodes, lot.shapes[0]
-        most = np.minimum(lot.allowed, len(lot.shapes))
+    def _on_nodes(self, batch: Batch, requests: dict[str, int]) -> Numbers:
+        nodes, shape = self._nodes, batch.shapes[0]
+        most = np.minimum(batch.allowed, len(batch.shapes))
         if shape.asks:
             slices = capacity.on_gpus(nodes, shape, self._freed)
             most = np.minimum(most, capacity.by_gpus(shape, slices))
@@ -100,20 +100,20 @@ class CandidateDomains:
         return free
 
     def _losses(self) -> Scores:
-        """An estimate for each domain: it takes the cheapest places until the lots have enough."""
+        """An estimate for each domain: it takes the cheapest places until all batches fit."""
         demand, codes = self._domains.demand, self._column.codes
         lacking, costs = (demand.needed - demand.room(self._column)).clip(0), self._cost_of_gpus()
         losses = np.zeros(len(self._column.code_of))
-        for lot, lacks in zip(demand.lots, lacking, strict=True):
-            if not (shape := lot.shapes[0]).asks:
+        for batch, lacks in zip(demand.batches, lacking, strict=True):
+            if not (shape := batch.shapes[0]).asks:
                 continue
             before = capacity.on_gpus(self._nodes, shape)
             after = capacity.on_gpus(self._nodes, shape, self._freed)
-            gain: Floats | Numbers = (after - before) * (lot.allowed > 0)
+            gain: Floats | Numbers = (after - before) * (batch.allowed > 0)
             cost = costs * (gain > 0)
             if shape.largest_ask.gpus > 1:  # Such a pod needs its GPUs on one node.
                 gain = capacity.by_gpus(shape, after) - capacity.by_gpus(shape, before)
-                gain, cost = gain * (lot.allowed > 0), cost.sum(axis=0)
+                gain, cost = gain * (batch.allowed > 0), cost.sum(axis=0)
             at = gain > 0
             losses += _cheapest(np.broadcast_to(codes, at.shape)[at], gain[at], cost[at], lacks)
         return losses.round(3)
