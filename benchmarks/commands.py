@@ -17,14 +17,8 @@ from vgpu_api.client import paths
 
 RUNS = 5
 NAMESPACES = 100
-COMMANDS = (
-    "status",
-    "explain waiter",
-    "doctor",
-    "top",
-    "top -n team-0",
-    "--help",
-)
+# `top` is first, since the agents' reports go stale.
+COMMANDS = ("top", "top -n team-0", "status", "explain waiter", "doctor", "--help")
 
 
 async def fill(cluster, pods):
@@ -47,7 +41,7 @@ async def fill(cluster, pods):
 
 
 async def report_activity(cluster):
-    """As the agents would. A report goes stale after a few minutes."""
+    """As the agents would."""
     rng, by_node = random.Random(1), {}
     for pod in await cluster.pods():
         if node := pod["spec"].get("nodeName"):
@@ -76,15 +70,15 @@ def cpu_seconds(cluster):
     return sum(os.times()[2:4]), sum(server.cpu_times()[:2])
 
 
-async def measure(cluster, command, title="", stdin=b""):
+async def measure(cluster, command, title="", stdin=b"", runs=RUNS):
     seconds, before = [], cpu_seconds(cluster)
-    for _ in range(RUNS):
+    for _ in range(runs):
         began = time.monotonic()
         code, output = await cluster.vgpu(*command.split(), stdin=stdin)
         seconds.append(time.monotonic() - began)
-        assert code == 0 or "fix:" in output, output  # The doctor misses the chart and the agents.
+        assert code == 0, output
         assert "is not measured" not in output, "the reports grew stale meanwhile"
-    own, served = ((b - a) / RUNS for a, b in zip(before, cpu_seconds(cluster), strict=True))
+    own, served = ((b - a) / runs for a, b in zip(before, cpu_seconds(cluster), strict=True))
     print(
         f"vgpu {command}{title}: {rig.in_ms(seconds)}; "
         f"CPU {own:.2f} s of its own, {served:.2f} s of the API server's"
@@ -102,7 +96,7 @@ async def main(nodes, pods):
         for count in 1, pods:
             manifests = (rig.mixed_pod(rng, f"pod-{n}") for n in range(count))
             text = yaml.dump_all(manifests, Dumper=yaml.CSafeDumper).encode()
-            await measure(cluster, "check", f", {count} pods", stdin=text)
+            await measure(cluster, "check", f" of {count}", stdin=text, runs=3)
 
 
 if __name__ == "__main__":

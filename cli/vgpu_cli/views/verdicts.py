@@ -69,7 +69,7 @@ def of_pods(cluster: Snapshot, sources: Iterable[pods.Pod]) -> Iterator[Explanat
                 foreseen |= dict.fromkeys(view.sharing_turn_with(uid), outcome)
             report = _outcome(pod.key, uid, foreseen[uid])
             if view.is_queued(uid):
-                report.nodes = list(_node_reports(cluster, waiting))
+                report.nodes = list(_node_reports(cluster, waiting, foreseen[uid]))
         yield report
 
 
@@ -157,9 +157,11 @@ def count_by(report: Explanation, handlers: EventHandlers, label: str) -> None:
         counts[verdict.cause or "fits"] = counts.get(verdict.cause or "fits", 0) + 1
 
 
-def _node_reports(cluster: Snapshot, pod: PendingPod) -> Iterator[NodeReport]:
+def _node_reports(
+    cluster: Snapshot, pod: PendingPod, outcome: Plan | Diagnosis
+) -> Iterator[NodeReport]:
     counts = collections.Counter[str]()
-    for verdict in cluster.handlers.planner.view.verdicts(pod):
+    for verdict in cluster.handlers.planner.view.verdicts(pod, outcome):
         node, reason = verdict
         cause = reason.text if reason else ""
         report = NodeReport(name=node.name, fits=not reason, cause=cause, message="")

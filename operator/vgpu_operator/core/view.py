@@ -236,10 +236,12 @@ class View:
     def is_queued(self, uid: str) -> bool:
         return uid in self._queue.entry_of
 
-    def verdicts(self, pod: PendingPod) -> list[NodeVerdict]:
+    def verdicts(
+        self, pod: PendingPod, foreseen: Plan | Diagnosis | None = None
+    ) -> list[NodeVerdict]:
         """Judges each node for this pod alone, in its gang's domain. The best is first."""
         ledger, entry = self._cache.ledger, self._queue.entry_of.get(pod.uid)
-        with ledger.without(self._kept_for(entry) if entry else ()):
+        with ledger.without(self._kept_for(entry, foreseen) if entry else ()):
             key = entry.requester.domain_key if entry else ""
             query = Query(
                 pod.shape, gang=pod.membership.gang, domain_key=key, queue=self.queue_of(pod)
@@ -251,14 +253,14 @@ class View:
                 verdicts += (NodeVerdict(node, reason) for node in nodes)
         return verdicts
 
-    def _kept_for(self, entry: Entry) -> list[str]:
+    def _kept_for(self, entry: Entry, foreseen: Plan | Diagnosis | None) -> list[str]:
         """The fences and the reserved room that do not keep it out."""
         fencing = self._fences.as_seen_by(entry)
         if fencing.reserved is None:
             return fencing.own_uids
         access = fencing.reserved.access_for(self._cache, entry.request)
-        attempt = attempt_of(self._cache, self._policy, entry.request, fencing)
-        is_refused = not attempt.plan and attempt.diagnose().code is Code.RESERVED
+        foreseen = foreseen or self.foresee(entry.pods[0])
+        is_refused = isinstance(foreseen, Diagnosis) and foreseen.code is Code.RESERVED
         return [*fencing.own_uids, *(access.own if is_refused else access.usable)]
 
     # Moves.

@@ -35,6 +35,8 @@ class FairOrder(Generic[W]):
         self._prospects = prospects
         self._lines: dict[str, _Line[W]] = {}
         self._lines_of: dict[W, list[_Line[W]]] = {}
+        self._unsorted: dict[W, None] = {}
+        """Finding a waiter's pools takes a search, so it is left until somebody wants the first."""
         self._layout: object = None
         self._changed: set[str] = set()
         usage.followers.append(self._changed)
@@ -51,28 +53,33 @@ class FairOrder(Generic[W]):
 
     def put(self, waiter: W) -> None:
         """Adds a waiter, or takes note that its order has changed."""
-        self._follow_layout()
         self.discard(waiter)
+        self._lines_of[waiter], self._unsorted[waiter] = [], None
+
+    def discard(self, waiter: W) -> None:
+        self._unsorted.pop(waiter, None)
+        for line in self._lines_of.pop(waiter, ()):
+            line.discard(waiter)
+
+    def first(self) -> W | None:
+        self._follow_layout()
+        while self._unsorted:
+            self._line_up(self._unsorted.popitem()[0])
+        for line in self._lines.values():
+            line.changed |= self._changed
+        self._changed.clear()
+        if len(self._lines) == 1:
+            return self._lines[NO_POOL].first()
+        firsts = [first for line in self._lines.values() if (first := line.first())]
+        return min(firsts, key=lambda waiter: self._precedence(waiter, firsts), default=None)
+
+    def _line_up(self, waiter: W) -> None:
         pools: Iterable[str] = (NO_POOL,)
         if len(self._lines) > 1 and not waiter.requester.partly_bound:
             pools = self._prospects(waiter).least or pools
         self._lines_of[waiter] = [self._lines[pool] for pool in pools]
         for line in self._lines_of[waiter]:
             line.put(waiter)
-
-    def discard(self, waiter: W) -> None:
-        for line in self._lines_of.pop(waiter, ()):
-            line.discard(waiter)
-
-    def first(self) -> W | None:
-        self._follow_layout()
-        for line in self._lines.values():
-            line.changed |= self._changed
-        self._changed.clear()
-        if len(self._lines) == 1:
-            return self._lines[NO_POOL].first()
-        firsts = [waiter for line in self._lines.values() if (waiter := line.first())]
-        return min(firsts, key=lambda waiter: self._precedence(waiter, firsts), default=None)
 
     def _precedence(self, waiter: W, firsts: list[W]) -> tuple[object, ...]:
         """Who is first in all of its lines passes nobody. After that, all GPUs count as one."""
@@ -85,11 +92,10 @@ class FairOrder(Generic[W]):
 
     def _follow_layout(self) -> None:
         if self._layout is not self._usage.layout:
-            self._layout, waiters, self._lines_of = self._usage.layout, self._lines_of, {}
+            self._layout = self._usage.layout
             pools = self._usage.tree.pools
             self._lines = {pool: _Line(self._usage, pool, self._prospects) for pool in pools}
-            for waiter in waiters:
-                self.put(waiter)
+            self._unsorted = dict.fromkeys(self._lines_of)
 
 
 class _Line(Generic[W]):
