@@ -107,3 +107,13 @@ def test_yaml_is_written_as_the_library_writes_it():
     scalars = [1, 1.0, True, None, 1e-9, "1", "true", "", "a: b", "é\x1b", "a\nb", "long " * 40]
     report = [{"empty": [[], {}], "pair": (0, False), "1": {"all": scalars}}, scalars]
     assert yaml_output.encode(report) == msgspec.yaml.encode(report).decode()
+
+
+async def test_each_pod_of_a_drafted_gang_has_its_own_place_and_verdicts(cluster):
+    await cluster.add_node("large", 9000)
+    await cluster.add_node("small", 2000)
+    gang = {"labels": {"vgpu.io/gang": "g"}, "annotations": {"vgpu.io/gang-min": "3"}}
+    drafts = [pod(f"g{n}", memory=mib, **gang) for n, mib in enumerate([4500, 4500, 2000])]
+    _, output = await cluster.vgpu("explain", "-f-", "-ojson", stdin=json.dumps(drafts).encode())
+    found = [(r["node"], sum(node["fits"] for node in r["nodes"])) for r in json.loads(output)]
+    assert found == [("large", 1), ("large", 1), ("small", 2)]

@@ -14,7 +14,7 @@ from vgpu_cli.views.queue_use import QueueUse
 from vgpu_cli.views.snapshot import Snapshot
 from vgpu_cli.views.workloads import WorkloadReport
 from vgpu_operator.core.model.node_info import NodeInfo
-from vgpu_operator.core.model.pods import PendingPod
+from vgpu_operator.core.model.pods import PendingPod, Shape
 from vgpu_operator.core.model.reasons import ClusterEvent, Code, Diagnosis, Eviction
 from vgpu_operator.core.model.requests import Plan, eviction_of
 from vgpu_operator.watch.event_handlers import EventHandlers
@@ -57,19 +57,21 @@ class Explanation(Report, kw_only=True):
 
 
 def of_pods(cluster: Snapshot, sources: Iterable[pods.Pod]) -> Iterator[Explanation]:
-    """A gang is planned once, however many of its pods are asked about."""
+    """A gang is planned once, and the nodes are judged once for each shape in it."""
     handlers, view = cluster.handlers, cluster.handlers.planner.view
     foreseen: dict[str, Plan | Diagnosis] = {}
+    nodes: dict[tuple[str, Shape], list[NodeReport]] = {}
     for pod in sources:
         if (report := without_planning(handlers, pod)) is None:
             uid = pod.metadata.uid
             handlers.planner.pod_pending(waiting := _as_pending(handlers, pod))
-            if uid not in foreseen:
-                outcome = view.foresee(waiting)
-                foreseen |= dict.fromkeys(view.sharing_turn_with(uid), outcome)
-            report = _outcome(pod.key, uid, foreseen[uid])
+            if (first := view.first_in_turn_with(uid)) not in foreseen:
+                foreseen[first] = view.foresee(waiting)
+            report = _outcome(pod.key, uid, foreseen[first])
             if view.is_queued(uid):
-                report.nodes = list(_node_reports(cluster, waiting, foreseen[uid]))
+                if (kind := (first, waiting.shape)) not in nodes:
+                    nodes[kind] = list(_node_reports(cluster, waiting, foreseen[first]))
+                report.nodes = nodes[kind]
         yield report
 
 

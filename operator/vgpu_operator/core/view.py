@@ -225,10 +225,10 @@ class View:
         attempt = attempt_of(self._cache, self._policy, request, self._fences.as_seen_by(entry))
         return attempt.plan or attempt.diagnose()
 
-    def sharing_turn_with(self, uid: str) -> list[str]:
-        """The UIDs of the pods for which `foresee` has the same answer, with its own."""
+    def first_in_turn_with(self, uid: str) -> str:
+        """The UID of the first pod that goes together with this one, and so has the same fate."""
         entry = None if uid in self._nominator.by_pod else self._queue.entry_of.get(uid)
-        return [pod.uid for pod in entry.pods] if entry and entry.together else [uid]
+        return entry.pods[0].uid if entry and entry.together else uid
 
     def requests_ahead_of(self, uid: str) -> int:
         return position.requests_ahead(self._cache, self._queue, uid)
