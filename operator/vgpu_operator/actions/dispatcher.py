@@ -71,7 +71,7 @@ class Dispatcher:
                 # A new pod takes many turns of the event loop, and must not wait a step for each.
                 await asyncio.sleep(_PAUSE_AFTER_LONG_STEP_S)
                 quantum_ends = time.monotonic() + _QUANTUM_S
-            elif now > quantum_ends:
+            elif now > quantum_ends or isinstance(decision, Unschedulable):  # Those can all wait.
                 await asyncio.sleep(0)
                 quantum_ends = time.monotonic() + _QUANTUM_S
 
