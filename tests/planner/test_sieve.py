@@ -1,6 +1,8 @@
 """Pods that plainly do not fit cost no attempt before one that does, and lose nothing by that."""
 
+import heapq
 import random
+from unittest import mock
 
 import pytest
 
@@ -65,6 +67,15 @@ def test_a_pod_that_fits_waits_for_few_attempts(plan, attempts, misfit, new_term
     assert len(attempts) <= most
     plan.run()
     assert len(plan.diagnoses) == WAITING
+
+
+def test_what_it_refuses_leaves_the_queue_in_bulk(plan):
+    plan.add_node("n", 1000)
+    plan.submit(*(pod(f"p{n}", memory=2000 + n) for n in range(400)), pod("fits", gpu=1))
+    plan = new_leader(plan)
+    with mock.patch.object(heapq, "heappop", wraps=heapq.heappop) as pops:
+        assert until_bound(plan) == "fits"
+    assert pops.call_count < 100
 
 
 def history(seed, queues):

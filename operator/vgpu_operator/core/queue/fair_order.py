@@ -11,6 +11,7 @@ from vgpu_operator.core.model.queue_tree import NO_POOL, Queue
 from vgpu_operator.core.model.requests import Requester
 
 _PARTLY_BOUND = "/"  # In place of a queue's name, for the gangs that go before all queues.
+_FEW = 64
 
 Rank = tuple[bool, float, str]
 
@@ -110,6 +111,7 @@ class _Line(Generic[W]):
         self._heaps: dict[str, list[tuple[object, int, W]]] = {}
         self._tickets: dict[W, int] = {}
         self._serial = itertools.count()
+        self._discarded = 0
         self._tree = usage.tree
         self._offers: dict[str, dict[str, tuple[Rank, W, int]]] = {}
         """By parent and child: the child's rank, its next waiter, and that one's least charge.
@@ -125,6 +127,12 @@ class _Line(Generic[W]):
     def discard(self, waiter: W) -> None:
         del self._tickets[waiter]
         self.changed.add(_leaf_of(waiter))
+        self._discarded += 1
+        if self._discarded > len(self._tickets) + _FEW:  # Popping them one by one is far slower.
+            self._discarded = 0
+            for heap in self._heaps.values():
+                heap[:] = [each for each in heap if self._tickets.get(each[2]) == each[1]]
+                heapq.heapify(heap)
 
     def first(self) -> W | None:
         if partly_bound := self._head(_PARTLY_BOUND):
