@@ -78,7 +78,11 @@ class Outbox:
         return not any(self._rotation)
 
     async def run(self) -> None:
-        await tasks.race(*(self._work() for _ in range(self._workers)))
+        """For one term as leader. A standby would keep old notices for ever, or post them late."""
+        try:
+            await tasks.race(*(self._work() for _ in range(self._workers)))
+        finally:
+            self._lanes[Lane.NOTICES].clear()
 
     async def _work(self) -> None:
         while True:
