@@ -3,12 +3,16 @@
 SIGUSR1 restores those that end something, so that no timer hides a fault while the cluster rests.
 """
 
+import gc
 import importlib
 import runpy
 import signal
+import threading
+import time
 from unittest import mock
 
 _CORE = "vgpu_operator.core"
+_COLLECT_EVERY_S = 60
 _FOR_THE_WHOLE_RUN_S = {
     "nominations.starvation.STARVED_AFTER_S": 3,
     "nominations.growth_fences.STARVED_AFTER_S": 3,
@@ -34,9 +38,17 @@ def shorten(waits):
     return patches
 
 
+def collect_garbage():
+    """The operator seldom makes a full collection, and what awaits one would look like a leak."""
+    while True:
+        time.sleep(_COLLECT_EVERY_S)
+        print(f"collected {gc.collect()} objects", flush=True)
+
+
 if __name__ == "__main__":
     importlib.import_module(f"{_CORE}.planner")  # Or a later import would copy a shortened wait.
     shorten(_FOR_THE_WHOLE_RUN_S)
     passing = shorten(_UNTIL_THE_SIGNAL_S)
     signal.signal(signal.SIGUSR1, lambda *_: [patch.stop() for patch in passing])
+    threading.Thread(target=collect_garbage, daemon=True).start()
     runpy.run_module("vgpu_cli", run_name="__main__")
