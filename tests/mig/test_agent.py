@@ -92,10 +92,14 @@ async def test_a_pod_runs_on_an_instance_and_is_shown_and_counted_as_its_share(c
     await eventually(lambda: metric(node, "vgpu_container_memory_used_bytes") == [3000 * MIB])
     assert metric(node, "vgpu_gpu_memory_used_bytes") == [0, 3000 * MIB, 0]
     assert metric(node, "vgpu_slice_violation") == metric(node, "vgpu_pod_idle_seconds") == []
-    [seconds], [by_queue] = (
-        metric(node, f"vgpu_{each}_gpu_seconds_total") for each in ("container", "queue")
-    )
-    assert 0 < seconds < 2 * by_queue < 4 * seconds
+
+    def is_charged():
+        seconds, by_queue = (
+            sum(metric(node, f"vgpu_{each}_gpu_seconds_total")) for each in ("container", "queue")
+        )
+        return 0 < seconds < 2 * by_queue < 4 * seconds
+
+    await eventually(is_charged)
 
     async def row():
         top = report.of(await reading.read(cluster.plane.target, None, everywhere=True), "pod", 60)

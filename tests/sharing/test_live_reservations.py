@@ -36,10 +36,10 @@ async def status_when(cluster, name, **wanted):
 async def test_the_documented_example_lends_clears_keeps_and_ends(cluster, team):
     """Edits bring Friday forward, so that nothing depends on the speed of this machine."""
     page = (REPO / "docs/reservations.md").read_text()
-    example = yaml.safe_load(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+    queue, example = yaml.safe_load_all(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     path = f"{paths.VGPURESERVATIONS}/friday"
     await cluster.add_node("large", *[1000] * 8)
-    await team.add_queue("serving")
+    await team.add_queue(queue["metadata"]["name"])
     operator = await cluster.start_operator()
     times = {"start": from_now(YEAR_S), "end": from_now(2 * YEAR_S)}
     await reserve(cluster, "friday", **example["spec"] | times)
