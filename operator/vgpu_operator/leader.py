@@ -8,6 +8,7 @@ from vgpu_api import text
 from vgpu_api.client.kube import Kube
 from vgpu_api.process import tasks
 from vgpu_operator import metrics
+from vgpu_operator.actions import forgotten_claims
 from vgpu_operator.actions.agent_reports import ReportEvictor
 from vgpu_operator.actions.barring import Barrier
 from vgpu_operator.actions.binding import Binder
@@ -156,6 +157,7 @@ class Leader:
             dispatcher.run(),
             Barrier(writer, handlers.planner).run(),
             ClaimReleaser(writer, handlers).run(),
+            forgotten_claims.point_out(writer, handlers.claims),
             VGPUNodeUsage(handlers, self._outbox, urgent).run(),
             urgent.run(),
             self._report_queues_and_groups(dispatcher.stepped),

@@ -141,3 +141,26 @@ async def test_claims_are_allocated_shared_explained_and_freed(cluster, controll
     await cluster.bound("joiner")
     joined = (await cluster.get(f"{CLAIMS}/theirs"))["status"]["reservedFor"]
     assert [each["name"] for each in joined] == ["x", "joiner"]
+
+
+async def test_a_claim_is_freed_whose_pod_the_controller_manager_has_missed(
+    cluster, controller_manager
+):
+    """It ignores a pod that names no claim, as it does one that its watch never reported."""
+    [missed] = await cluster.submit(builders.pod("missed", spec={"nodeName": "n"}))
+    claim = dra.claim("nic", devices(nics()))
+    claim["metadata"]["finalizers"] = [FINALIZER]
+    await cluster.create(CLAIMS, claim)
+    status = {"allocation": dra.allocation("n", "a")}
+    consumers = [dra.consumer("missed", missed["metadata"]["uid"]), dra.consumer("gone")]
+    await cluster.kube.patch(
+        f"{CLAIMS}/nic/status", {"status": status | {"reservedFor": consumers}}
+    )
+
+    async def has_looked():
+        return (await cluster.kube.get(f"{CLAIMS}/nic", dict))["status"]["reservedFor"][1:] == []
+
+    await eventually(has_looked)
+    await cluster.delete_pod("missed")
+    await cluster.start_operator()
+    await until_allocated(cluster)

@@ -42,7 +42,11 @@ async def void(
                 named = filter(None, claim_names(pod).values())
                 claims.update(f"{pod.metadata.namespace}/{name}" for name in named)
     await void_pods(writer, pods)
-    claim_paths = (paths.resource_claim(*_split(key)) for key in claims)
+    await touch_claims(writer, claims)
+
+
+async def touch_claims(writer: Writer, keys: Iterable[str]) -> None:
+    claim_paths = (paths.resource_claim(*_split(key)) for key in keys)
     await _touch_all(writer, functools.partial(claim_patches.send, writer.kube), claim_paths)
 
 
@@ -88,4 +92,4 @@ async def _touch(writer: Writer, send: _Patch, path: str) -> None:
         await writer.send(lambda: send(path, patch), retry_if=is_worth_another_try)
     except KubeError as error:
         if error.failure is not Failure.NOT_FOUND:
-            log.warning("cannot void earlier writes to %s: %s", path, error)
+            log.warning("cannot annotate %s: %s", path, error)
