@@ -136,3 +136,10 @@ def test_text_that_we_write_is_still_text_to_kubectl(kubectl):
 def test_an_error_names_its_line_in_the_whole_file():
     with pytest.raises(InvalidError, match="line 9: "):
         files.read(io.BytesIO(f"{HEAD}---\n{HEAD}v:\n\ta: 1".encode()))
+
+
+def test_line_ends_that_hide_documents_from_kubectl_are_refused(kubectl):
+    content = f"{HEAD}---\n{HEAD}".replace("\n", "\r").encode()
+    assert len(kubectl(content)) == 1
+    with pytest.raises(InvalidError, match="save the file with LF or CRLF"):
+        files.read(io.BytesIO(content))

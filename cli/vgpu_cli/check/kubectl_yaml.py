@@ -46,6 +46,11 @@ def dump(values: list[Any]) -> str:
 
 def documents(text: str) -> Iterator[Any]:
     """Like kubectl, it cuts the text at each `---`, and reads one value from each part."""
+    if "\r---" in text:
+        raise ValueError(
+            "lines end in a carriage return alone, so kubectl would skip all documents but the "
+            "first; save the file with LF or CRLF"
+        )
     start = 0
     for separator in [*_SEPARATOR.finditer(text), None]:
         part = text[start : separator.start() if separator else None]
