@@ -98,6 +98,11 @@ def test_work_that_must_not_be_evicted_keeps_its_node(pods, why):
     assert cloud.machines["n1"].kept == why
 
 
+def test_the_slice_of_a_daemon_set_keeps_no_node():
+    cloud = cloud_with([50, 50], [owned("daemon", kind="DaemonSet", memory=50 * GIB)])
+    assert kept(cloud) == [scale_down.NO_ROOM, ""]
+
+
 def test_a_node_is_kept_until_its_pods_have_had_their_min_runtime():
     cloud = cloud_with([member("fixed", memory=60 * GIB)], [owned("p", queue="q", memory=GIB)])
     cloud.plan.add_queue("q", minRuntime="1h")

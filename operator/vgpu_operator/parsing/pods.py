@@ -103,6 +103,7 @@ def bound(pod: pods.Pod, assignment: Assignment | None, owners: Chain = ()) -> A
         queue=assignment.queue if assignment else "",
         charge=(assignment and assignment.charge) or 0,
         lineage=lineage_of(pod.metadata) if assignment else "",
+        is_daemon=any(owner.kind == "DaemonSet" for owner in pod.metadata.owner_references),
         charge_recorded=assignment is None or assignment.charge is not None,
         created=_seconds(pod.metadata.creation_timestamp),
         started=_started(pod),

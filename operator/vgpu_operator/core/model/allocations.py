@@ -115,6 +115,7 @@ class Allocation(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     charge: int = 0
     charge_recorded: bool = True
     lineage: str = ""  # Only for a bound pod. See `lineage_of`.
+    is_daemon: bool = False  # Whether it is a DaemonSet's, which needs no successor elsewhere.
     created: int = 0
     started: int = 0
     is_admitted: bool = False  # Whether its kubelet has taken it.

@@ -69,12 +69,12 @@ class ScaleDown:
         }
 
     def _residents(self, info: NodeInfo) -> list[Allocation]:
-        """Our pods there, with their queues and charges. The autoscaler judges all others."""
+        """Our pods that would need another node. The autoscaler judges those of others."""
         pacing.checkpoint()
         return [
             self._usage.members.get(each.uid, each)
             for each in info.allocations.values()
-            if each.owner not in _NOT_OURS and each.state is not State.STUCK
+            if each.owner not in _NOT_OURS and each.state is not State.STUCK and not each.is_daemon
         ]
 
     def _order(self, info: NodeInfo) -> tuple[object, ...]:
