@@ -161,6 +161,16 @@ async def test_a_budget_leaves_the_finalizer_however_late_it_comes(cluster, jobs
     assert len(versions) == 1
 
 
+async def test_a_pod_stays_if_its_plan_ends_between_the_two_writes(cluster, jobs):
+    pod = await jobs.start("j")
+    with pytest.raises(KubeError) as refusal:
+        await evicting.evict(cluster.kube, subject(pod), wanted=lambda: False)
+    assert not refusal.value.may_have_landed
+    pod = await cluster.pod(subject(pod).name)
+    assert is_tracked(pod)
+    assert "deletionTimestamp" not in pod["metadata"]
+
+
 async def test_an_eviction_without_an_answer_cannot_land_once_the_finalizer_is_back(
     cluster, jobs, proxy, kube
 ):

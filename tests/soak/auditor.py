@@ -109,6 +109,7 @@ class Auditor:
         grown = (self.pods.get(uid) for uid in node.fences.keys() - fenced)
         self.features["fences for a growth"] += sum(bool(pod and pod.node) for pod in grown)
         self.features["fences for a replacement"] += len(node.replaced - replaced)
+        self.evictions.judge_held_room(body.get("status", {}).get("usage", {}).get("moves", {}))
 
     def see_pod(self, kind, body):
         pod = Pod(body)

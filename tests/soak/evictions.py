@@ -4,7 +4,7 @@ import collections
 import re
 import time
 
-from tests.soak.records import IDLE_AFTER_S, MIN_RUNTIME_S, TRACKING
+from tests.soak.records import IDLE_AFTER_S, MIN_RUNTIME_S, TRACKING, slices_in
 
 
 class Evictions:
@@ -53,11 +53,22 @@ class Evictions:
             self._events.append((body["involvedObject"]["uid"], rule and rule[1]))
             self._auditor.features[f"evictions by {rule[1]}" if rule else "warnings as idle"] += 1
 
+    def judge_held_room(self, moves):
+        """The successor itself may go elsewhere, if that room goes out of service."""
+        auditor = self._auditor
+        for uid, record in moves.items():
+            if moved := auditor.as_bound.get(uid):
+                before, after = (
+                    {auditor.rules.gpus[each.gpu].pool for each in held["main"]}
+                    for held in (moved.slices, slices_in(record))
+                )
+                if before != after:
+                    auditor.flag("wrong move", f"room for {moved.name} is held in another pool")
+
     def judge_successor(self, pod):
         auditor, moved = self._auditor, self._auditor.as_bound[pod.replaces]
         auditor.features["binds of a moved pod's successor"] += 1
-        pools = [{auditor.rules.gpus[s.gpu].pool for s in p.slices["main"]} for p in (pod, moved)]
-        if (pod.job, pod.index) != (moved.job, moved.index) or pools[0] != pools[1]:
+        if (pod.job, pod.index) != (moved.job, moved.index):
             auditor.flag("wrong move", f"{pod.name} is no successor to {moved.name}")
         if moved.uid in auditor.pods and auditor.pods[moved.uid].stays:
             auditor.flag("wrong move", f"{pod.name} succeeds {moved.name}, which still runs")

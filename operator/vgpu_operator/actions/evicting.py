@@ -30,11 +30,12 @@ async def evict(
     dry_run: bool = False,
     to_blame: bool = False,
     permit: Permit = _at_once,
+    wanted: Callable[[], bool] = lambda: True,
 ) -> bool:
     """Returns False where the pod has gone or finished. Raises KubeError where it may not go.
 
     A Job counts the eviction as a failure only where the pod is `to_blame`. Sparing it takes
-    several requests, so `permit` is awaited before each write.
+    several requests, so `permit` is awaited before each write, and `wanted` asked before the last.
     """
     if dry_run:
         return await _request(kube, pod, dry_run=True)
@@ -44,12 +45,12 @@ async def evict(
         return await _request(kube, pod)
     for _ in range(_TRIES_IF_UNCHANGED):
         try:
-            return await _evict_untracked(writer, pod, if_unchanged=True)
+            return await _evict_untracked(writer, pod, wanted, if_unchanged=True)
         except KubeError as error:
             if error.failure is not Failure.CONFLICT:
                 raise
     # A pod must not escape by changing all the time.
-    return await _evict_untracked(writer, pod, if_unchanged=False)
+    return await _evict_untracked(writer, pod, wanted, if_unchanged=False)
 
 
 async def evict_waiting(writer: Writer, subject: Subject) -> bool:
@@ -76,7 +77,9 @@ async def prepare(kube: Kube, pod: Subject, *, permit: Permit = _at_once) -> Non
             raise
 
 
-async def _evict_untracked(writer: Writer, subject: Subject, *, if_unchanged: bool) -> bool:
+async def _evict_untracked(
+    writer: Writer, subject: Subject, wanted: Callable[[], bool], *, if_unchanged: bool
+) -> bool:
     """With `if_unchanged`, the eviction names the version that lost its finalizer.
 
     So it is refused if the pod has succeeded since, or has got its finalizer back.
@@ -97,6 +100,8 @@ async def _evict_untracked(writer: Writer, subject: Subject, *, if_unchanged: bo
         if if_unchanged and job_tracking.is_untracked(pod):
             version = pod.metadata.resource_version
         await writer.permit()
+        if not wanted():
+            raise KubeError(412, "the eviction is no longer needed")
         evicted = await _request(kube, subject, version=version)
     except KubeError as error:
         if job and not (version and error.failure is Failure.CONFLICT):

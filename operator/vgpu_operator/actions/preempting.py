@@ -206,7 +206,13 @@ class Preemptor:
                 begun.add(gang)
             return True
 
-        evict = functools.partial(evicting.evict, self._kube, _subject_of(pod), permit=self._lease)
+        def is_still_wanted() -> bool:
+            """The evictions of its peers may be on their way already."""
+            return bool(gang and victim.rule is not Rule.MOVE) or is_wanted()
+
+        evict = functools.partial(
+            evicting.evict, self._kube, _subject_of(pod), permit=self._lease, wanted=is_still_wanted
+        )
         evicted = await self._writer.send(evict, wanted=is_wanted, retry_if=note_and_go_on)
         if evicted is None:
             self._planner.victims_spared([pod.uid])
