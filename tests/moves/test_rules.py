@@ -137,6 +137,16 @@ def test_a_successor_whose_binding_is_refused_keeps_its_room():
     assert (cluster.node_of("next"), cluster.node_of("other")) == ("n1", None)
 
 
+def test_a_sibling_does_not_get_the_room_while_the_moved_pod_runs():
+    cluster, pod = two_halves()
+    cluster.plan.fail("evict", KubeError(503, "unavailable"))
+    cluster.ask()
+    assert cluster.replace(pod, "sibling") is None
+    cluster.plan.recover()
+    cluster.wait(5)
+    assert (cluster.plan.evicted, cluster.node_of("sibling")) == (["a"], "n1")
+
+
 def test_a_successor_that_asks_for_more_waits_as_any_pod_does():
     cluster, _ = two_halves()
     cluster.ask()

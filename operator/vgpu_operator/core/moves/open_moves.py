@@ -166,7 +166,9 @@ class OpenMoves:
             return
         if (pod := allocations.get(move.uid)) and pod.state is State.BOUND:
             return
-        if move.is_recorded and (uid := self._next_successor(move)):
+        # Until the pod is seen leaving, one that waits is only its sibling, and it may yet stay.
+        is_leaving = move.is_recorded and not (pod and pod.state is State.EVICTING)
+        if is_leaving and (uid := self._next_successor(move)):
             move.successor = uid
             move.is_lost = move.is_lost or not self._hand_over(move)
         elif not (move.is_lost or move.held.uid in allocations):
