@@ -45,10 +45,24 @@ def collect_garbage():
         print(f"collected {gc.collect()} objects", flush=True)
 
 
+def tell_of_assumed_pods():
+    """A pod is a neighbour once it is assumed, yet no link sees it if no Binding follows."""
+    binder = importlib.import_module("vgpu_operator.actions.binding").Binder
+    bind = binder.bind
+
+    def tell_and_bind(self, decision):
+        for _, each in decision.placements:
+            print(f"assumed {each.uid} on {each.node} at {time.monotonic()}", flush=True)
+        bind(self, decision)
+
+    binder.bind = tell_and_bind
+
+
 if __name__ == "__main__":
     importlib.import_module(f"{_CORE}.planner")  # Or a later import would copy a shortened wait.
     shorten(_FOR_THE_WHOLE_RUN_S)
     passing = shorten(_UNTIL_THE_SIGNAL_S)
+    tell_of_assumed_pods()
     signal.signal(signal.SIGUSR1, lambda *_: [patch.stop() for patch in passing])
     threading.Thread(target=collect_garbage, daemon=True).start()
     runpy.run_module("vgpu_cli", run_name="__main__")

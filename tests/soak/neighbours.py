@@ -1,14 +1,17 @@
 """The auditor's checks of required affinity, anti-affinity and topology spread.
 
-Only a Binding makes a pod a neighbour. Room that is held for it never does.
+As in kube-scheduler, a pod is a neighbour once it is assumed. Held room never makes it one.
 """
 
 import collections
 import math
+import re
 import time
 from typing import NamedTuple
 
 from tests.soak.records import Pod, Sent
+
+_ASSUMED_FOR_LAGS = 5  # A pod may wait for its turn on a contested node.
 
 
 class Surroundings(NamedTuple):
@@ -65,6 +68,8 @@ class Neighbours:
     """
 
     def __init__(self, auditor):
+        self.logs = tuple
+        """Returns the operators' logs."""
         self._auditor = auditor
         self._departures = []
         self._doubts = []
@@ -91,10 +96,25 @@ class Neighbours:
             pod, around = doubt.pod, doubt.around._replace(maybe=list(self._possible_places(doubt)))
             if not (broken := list(unmet(auditor.rules, pod, pod.node, around))):
                 auditor.features["binds that rest on a pod on its way, or just gone"] += 1
-            elif time.monotonic() > doubt.at + auditor.lag_s:
-                auditor.flag(broken[0], f"{pod.name} on {pod.node} breaks this rule")
-            else:
+            elif time.monotonic() <= doubt.at + auditor.lag_s:
                 self._doubts.append(doubt)
+            else:
+                around.maybe.extend(self._assumed_in_vain(doubt))
+                if any(unmet(auditor.rules, pod, pod.node, around)):
+                    auditor.flag(broken[0], f"{pod.name} on {pod.node} breaks this rule")
+                else:
+                    auditor.features["binds that rest on a pod whose Binding was never sent"] += 1
+
+    def _assumed_in_vain(self, doubt):
+        """Such a pod's node has closed, or its room has gone to the other scheduler."""
+        auditor = self._auditor
+        pods = {pod.uid: pod for at, pod in self._departures if at >= doubt.heard_until}
+        pods |= auditor.pods
+        assumed = re.findall(r"^assumed (\S+) on (\S+) at (\S+)$", "".join(self.logs()), re.M)
+        for uid, node, at in assumed:
+            is_recent = doubt.at - _ASSUMED_FOR_LAGS * auditor.lag_s < float(at) < doubt.at
+            if is_recent and uid in pods and all(e.node != node for e in auditor.sent.get(uid, ())):
+                yield pods[uid], node
 
     def _possible_places(self, doubt):
         auditor, pods = self._auditor, dict(self._auditor.pods)

@@ -216,6 +216,7 @@ class Rig:
             )
             for at, port in enumerate(ports)
         ]
+        self.auditor.neighbours.logs = lambda: (each.log for each in self.operators)
         for operator in self.operators:
             operator.launcher = sys.executable, "-m", "tests.soak.hurried"
             await operator.start()
